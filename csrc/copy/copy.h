@@ -1,0 +1,34 @@
+/* The copy and cast engine, for memory that the host can reach. */
+#ifndef NDP_COPY_COPY_H
+#define NDP_COPY_COPY_H
+
+#include "core/array.h"
+
+/* ndp_copy, in ndport.h, is the entry point. It also accepts loans, raw ones included, and this
+   option: fail with NDP_OVERFLOW_ERROR, naming the value, if an integer does not fit the
+   destination's integer type. The destination's contents are then unspecified. */
+#define NDP_COPY_CHECK_RANGE (1u << 16)
+
+typedef enum ndp_casting {
+    NDP_CASTING_NO,
+    NDP_CASTING_EQUIV,
+    NDP_CASTING_SAFE,
+    NDP_CASTING_SAME_KIND,
+    NDP_CASTING_UNSAFE
+} ndp_casting;
+
+/* NumPy's rules, for valid dtypes. Byte order is the caller's concern. */
+bool ndp_can_cast(DLDataType from, DLDataType to, ndp_casting casting);
+
+/* The most threads that one copy uses, the caller's included. */
+int ndp_get_num_threads(void);
+ndp_status ndp_set_num_threads(int64_t count, ndp_error *error);
+
+/* Reads NDPORT_ISA and NDPORT_NUM_THREADS, once. Optional: the first copy does it otherwise.
+   Fails with NDP_VALUE_ERROR if either is malformed; the defaults then apply. */
+ndp_status ndp_copy_configure(ndp_error *error);
+
+/* The instruction set in use: "portable", "avx2" or "avx512". */
+const char *ndp_copy_isa(void);
+
+#endif

@@ -1,0 +1,43 @@
+/* Arithmetic on shapes, strides and dim orders. Tensors here are valid and have strides. */
+#ifndef NDP_CORE_LAYOUT_H
+#define NDP_CORE_LAYOUT_H
+
+#include "core/array.h"
+
+/* Dense strides for `order` (outermost axis first), or for C order if it is NULL. An extent of 0
+   counts as 1. Returns false if they overflow. */
+bool ndp_dense_strides(int32_t ndim, const int64_t *shape, const uint8_t *order, int64_t *strides);
+
+/* Whether the strides are the dense ones of `order` (NULL for C), axes of size 1 aside. */
+bool ndp_is_dense_in(const ndp_array *array, const uint8_t *order);
+
+/* The stored dim order, or else the axes in a stable sort by falling stride magnitude. */
+void ndp_dim_order(const ndp_array *array, uint8_t *order);
+
+/* Whether the elements fill one block with no gap or repeat, in some dim order. */
+bool ndp_is_dense(const ndp_array *array);
+
+/* Checks that `values` lists each axis once. Fails with NDP_VALUE_ERROR, calling it `name`. */
+ndp_status ndp_parse_order(int32_t ndim, int32_t count, const int64_t *values, const char *name,
+                           uint8_t *order, ndp_error *error);
+
+/* The bytes that `count` elements of `bits` bits take, or -1 if that overflows. */
+static inline int64_t ndp_bytes_for(int64_t count, int64_t bits) {
+    const unsigned __int128 bytes = ((unsigned __int128)(uint64_t)count * (uint64_t)bits + 7) / 8;
+    return bytes > INT64_MAX ? -1 : (int64_t)bytes;
+}
+
+/* The bytes that the elements touch, as offsets from the first: [*low, *high). Empty is [0, 0). */
+void ndp_byte_span(const ndp_array *array, int64_t *low, int64_t *high);
+
+/* Whether two different indices name one element. Exact, except that a layout too tangled to decide
+   quickly counts as overlapping. */
+bool ndp_overlaps_itself(const ndp_array *array);
+
+/* Whether the byte spans of two arrays with plain addresses meet. */
+bool ndp_spans_overlap(const ndp_array *a, const ndp_array *b);
+
+/* Whether an axis longer than 1 runs backwards. */
+bool ndp_has_negative_stride(const ndp_array *array);
+
+#endif

@@ -1,0 +1,65 @@
+/* Storage: the atomically counted hold on a block of memory. */
+#ifndef NDP_CORE_STORAGE_H
+#define NDP_CORE_STORAGE_H
+
+#include <stdatomic.h>
+
+#include "core/error.h"
+#include "ndport/ndport.h"
+
+/* Whoever keeps the memory alive. `release(context, data)` runs once, unless it is NULL. */
+typedef struct ndp_owner {
+    ndp_deleter release;
+    void *context;
+    void *data;
+} ndp_owner;
+
+enum {
+    NDP_OWNER_NEEDS_HOST = 1, /* `release` may need the interpreter, so it passes the gate */
+    NDP_OWNER_GROWABLE = 2    /* from ndp_host_allocate, and ours to replace */
+};
+
+/* The start of a malloc block, which also holds the first array made on it. */
+typedef struct ndp_storage {
+    _Atomic uint32_t refs;
+    uint32_t owner_flags;
+    ndp_owner owner;
+    struct ndp_storage *next; /* links dead storage that waits to be finished */
+    _Atomic(void *) stream;   /* the device stream on which the data is ready, or NULL */
+    void *base;               /* the first array's data, kept while a resize makes it empty */
+    int64_t capacity;         /* the elements to which that array may be resized */
+} ndp_storage;
+
+/* Set once by an embedding interpreter. It receives dead storage whose owner needs the host, and
+   sees that ndp_storage_finish is called on it, now or later. */
+extern void (*ndp_host_gate)(ndp_storage *dead);
+
+/* Releases the owner and frees the block. */
+void ndp_storage_finish(ndp_storage *dead);
+
+/* Has `dead` finished, through the gate if need be, on a bounded depth of stack. */
+void ndp_storage_dispose(ndp_storage *dead);
+
+static inline void ndp_count_up(_Atomic uint32_t *count) {
+    atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
+}
+
+/* Whether that was the last reference. A sole holder races with nobody, and skips the write. */
+static inline bool ndp_count_down(_Atomic uint32_t *count) {
+    return atomic_load_explicit(count, memory_order_acquire) == 1 ||
+           atomic_fetch_sub_explicit(count, 1, memory_order_acq_rel) == 1;
+}
+
+static inline ndp_storage *ndp_storage_retain(ndp_storage *storage) {
+    ndp_count_up(&storage->refs);
+    return storage;
+}
+
+static inline void ndp_storage_release(ndp_storage *storage) {
+    if (ndp_count_down(&storage->refs)) ndp_storage_dispose(storage);
+}
+
+/* An ndp_deleter whose context is a storage reference. */
+void ndp_storage_deleter(void *storage, void *unused);
+
+#endif
