@@ -9,7 +9,8 @@ ndp_status ndp_managed_describe(ndp_loan *loan, const void *managed, bool versio
                                 ndp_error *error);
 
 /* Makes the loan own `managed`, described or not. One of our own exports is unwrapped: the loan
-   gets its storage, so that re-imports never form a chain. */
+   gets its storage, so that re-imports never form a chain. Any other deleter may take the GIL, so
+   it passes the gate. */
 void ndp_managed_take(ndp_loan *loan, void *managed, bool versioned);
 
 /* Calls the deleter, if there is one. */

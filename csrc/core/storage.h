@@ -15,8 +15,9 @@ typedef struct ndp_owner {
 } ndp_owner;
 
 enum {
-    NDP_OWNER_NEEDS_HOST = 1, /* `release` may need the interpreter, so it passes the gate */
-    NDP_OWNER_GROWABLE = 2    /* from ndp_host_allocate, and ours to replace */
+    NDP_OWNER_NEEDS_HOST = 1,     /* `release` may need the interpreter, so it passes the gate */
+    NDP_OWNER_GROWABLE = 2,       /* host memory that is ours to replace */
+    NDP_OWNER_ALIGNMENT_SHIFT = 8 /* if so, log2 of its alignment is kept from this bit up */
 };
 
 /* The start of a malloc block, which also holds the first array made on it. */
