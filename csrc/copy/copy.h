@@ -6,7 +6,10 @@
 
 /* ndp_copy, in ndport.h, is the entry point. It also accepts loans, raw ones included, and this
    option: fail with NDP_OVERFLOW_ERROR, naming the value, if an integer does not fit the
-   destination's integer type. The destination's contents are then unspecified. */
+   destination's integer type. The destination's contents are then unspecified.
+
+   NDP_COPY_SATURATE also clamps infinities, and integers on their way to an integer type; nothing
+   is then out of range. */
 #define NDP_COPY_CHECK_RANGE (1u << 16)
 
 typedef enum ndp_casting {
@@ -17,7 +20,9 @@ typedef enum ndp_casting {
     NDP_CASTING_UNSAFE
 } ndp_casting;
 
-/* NumPy's rules, for valid dtypes. Byte order is the caller's concern. */
+/* NumPy's rules, for valid dtypes; for one that NumPy lacks, "safe" means that every value
+   survives. No rule casts between different lanes, or to or from a handle. Byte order is the
+   caller's concern. */
 bool ndp_can_cast(DLDataType from, DLDataType to, ndp_casting casting);
 
 /* The most threads that one copy uses, the caller's included. */

@@ -1,0 +1,233 @@
+#include "copy/cast.h"
+
+#include <string.h>
+
+#include "copy/copy.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+/* Elements pass from stage to stage in blocks that stay in the first-level cache. */
+enum { BLOCK = 256, LARGEST_ELEMENT = 16 };
+
+/* A chain under construction, whose last stage gives `parts` scalars of row `id` an element. */
+typedef struct chain {
+    ndp_cast *cast;
+    const ndp_loops *loops;
+    int id;
+    size_t parts;
+} chain;
+
+static int64_t size_of(int id) { return (ndp_dtypes[id].dtype.bits + 7) / 8; }
+static int width_of(int id) { return __builtin_ctz((unsigned)size_of(id)); }
+static bool is_float(int id) { return ndp_dtypes[id].kind == NDP_KIND_FLOAT; }
+static bool is_nibble(int id) { return id == NDP_ID_int4 || id == NDP_ID_uint4; }
+
+static ndp_constants *append(chain *c, ndp_loop loop, int result_id) {
+    ndp_stage *stage = &c->cast->stages[c->cast->count++];
+    stage->loop = loop;
+    stage->parts = c->parts;
+    c->id = result_id;
+    return &stage->constants;
+}
+
+static void append_small(chain *c, ndp_loop loop, int result_id, int format_id, bool saturate) {
+    ndp_constants *constants = append(c, loop, result_id);
+    constants->small.format = ndp_formats[format_id];
+    constants->small.saturate = saturate;
+}
+
+static void append_native(chain *c, int to) {
+    const bool same_bits =
+        !is_float(c->id) && !is_float(to) && to != NDP_ID_bool && size_of(c->id) == size_of(to);
+    if (c->id != to && !same_bits) append(c, c->loops->native[c->id][to], to);
+    c->id = to;
+}
+
+/* Widens, exactly, to a type that C has. */
+static void make_native(chain *c) {
+    const ndp_loops *loops = c->loops;
+    switch (c->id) {
+    case NDP_ID_bool: append(c, loops->native[NDP_ID_uint8][NDP_ID_bool], NDP_ID_uint8); break;
+    case NDP_ID_int4: append(c, loops->extend_nibble, NDP_ID_int8); break;
+    case NDP_ID_uint4: append(c, loops->mask_nibble, NDP_ID_uint8); break;
+    case NDP_ID_float16: append(c, loops->widen_float16, NDP_ID_float32); break;
+    case NDP_ID_bfloat16: append(c, loops->widen_bfloat16, NDP_ID_float32); break;
+    case NDP_ID_float8_e8m0fnu: append(c, loops->widen_powers, NDP_ID_float32); break;
+    default:
+        if (is_float(c->id) && size_of(c->id) == 1)
+            append_small(c, loops->widen_small, NDP_ID_float32, c->id, false);
+    }
+}
+
+/* Clamps integers to the range of row `to`. Returns false if they are all within it. */
+static bool clamp_integers(chain *c, int to) {
+    const int64_t low = ndp_smallest_integer(to), own_low = ndp_smallest_integer(c->id);
+    const uint64_t high = ndp_largest_integer(to), own_high = ndp_largest_integer(c->id);
+    if (low <= own_low && high >= own_high) return false;
+    ndp_constants *constants = append(c, c->loops->clamp[c->id], c->id);
+    constants->integers.low = low > own_low ? low : own_low;
+    constants->integers.high = high < own_high ? high : own_high;
+    return true;
+}
+
+static void to_integer(chain *c, int to, uint32_t options) {
+    const int stored = to == NDP_ID_int4 ? NDP_ID_int8 : to == NDP_ID_uint4 ? NDP_ID_uint8 : to;
+    if (is_float(c->id)) {
+        append_native(c, stored);
+        clamp_integers(c, to);
+    } else {
+        const bool clamps = options & (NDP_COPY_SATURATE | NDP_COPY_CHECK_RANGE);
+        if (clamps && clamp_integers(c, to) && !(options & NDP_COPY_SATURATE)) {
+            c->cast->check = c->cast->count - 1;
+            c->cast->checked_id = c->id;
+        }
+        append_native(c, stored);
+    }
+    if (is_nibble(to)) append(c, c->loops->mask_nibble, to);
+}
+
+static void clamp_floats(chain *c, int to) {
+    append(c, c->loops->clamp[c->id], c->id)->largest = ndp_largest_float(to);
+}
+
+/* Reaches float32 in such a way that going on to row `to` is a single rounding. */
+static void to_float32_for(chain *c, int to) {
+    /* Integers that float32 cannot hold overflow any format with a shorter exponent. */
+    if (!is_float(c->id) && size_of(c->id) >= 4 && ndp_formats[to].exponent_bits == 8) {
+        if (c->id == NDP_ID_int64) append(c, c->loops->odd_int64, NDP_ID_float64);
+        if (c->id == NDP_ID_uint64) append(c, c->loops->odd_uint64, NDP_ID_float64);
+        append_native(c, NDP_ID_float64);
+    }
+    if (c->id == NDP_ID_float64) append(c, c->loops->odd_float64, NDP_ID_float32);
+    append_native(c, NDP_ID_float32);
+}
+
+static void to_float(chain *c, int to, bool saturate) {
+    const ndp_loops *loops = c->loops;
+    if (to == NDP_ID_float32 || to == NDP_ID_float64) {
+        saturate = saturate && is_float(c->id);
+        if (size_of(c->id) < size_of(to)) append_native(c, to);
+        if (saturate) clamp_floats(c, to);
+        append_native(c, to);
+        return;
+    }
+    to_float32_for(c, to);
+    if (size_of(to) == 1 && to != NDP_ID_float8_e8m0fnu) {
+        append_small(c, loops->narrow_small, to, to, saturate);
+        return;
+    }
+    if (saturate) clamp_floats(c, to);
+    if (to == NDP_ID_float16) append(c, loops->narrow_float16, to);
+    if (to == NDP_ID_bfloat16) append(c, loops->narrow_bfloat16, to);
+    if (to == NDP_ID_float8_e8m0fnu) append(c, loops->narrow_powers, to);
+}
+
+/* Whether scalars of one row can change on the way to the same row. */
+static bool loses_infinities(int id, uint32_t options) {
+    return (options & NDP_COPY_SATURATE) && is_float(id) && ndp_formats[id].specials == NDP_IEEE;
+}
+
+static void convert(chain *c, int to, uint32_t options) {
+    if (c->id == to && !loses_infinities(to, options)) return;
+    make_native(c);
+    if (to == NDP_ID_bool)
+        append_native(c, to);
+    else if (is_float(to))
+        to_float(c, to, options & NDP_COPY_SATURATE);
+    else
+        to_integer(c, to, options);
+}
+
+void ndp_cast_init(ndp_cast *cast, ndp_scalar from, ndp_scalar to, uint32_t options) {
+    const ndp_loops *loops = cast->loops = ndp_current_loops();
+    cast->count = 0;
+    cast->check = -1;
+    cast->from_size = size_of(from.id);
+    cast->to_size = size_of(to.id);
+    const int from_part = ndp_component_id(from.id), to_part = ndp_component_id(to.id);
+    const bool from_complex = from_part != from.id, to_complex = to_part != to.id;
+    chain c = {cast, loops, from_part, from_complex ? 2 : 1};
+
+    if (from.id == to.id && from.swapped == to.swapped && !loses_infinities(to_part, options)) {
+        if (!to.packed || from.packed) return;
+        /* A padded byte's spare bits must not spill into its packed neighbours. */
+        if (is_nibble(to.id))
+            append(&c, loops->mask_nibble, to.id);
+        else
+            append_small(&c, loops->tidy_small, to.id, to.id, false);
+        return;
+    }
+
+    if (from.swapped) append(&c, loops->swap[width_of(c.id)], c.id);
+    if (from_complex && !to_complex && to.id != NDP_ID_bool) {
+        c.parts = 1;
+        append(&c, loops->real_part[width_of(c.id)], c.id);
+    }
+    convert(&c, to_part, options);
+    if (from_complex && to.id == NDP_ID_bool) {
+        c.parts = 1; /* either half makes it true */
+        append(&c, loops->native[NDP_ID_uint16][NDP_ID_bool], to.id);
+    }
+    if (to.swapped) append(&c, loops->swap[width_of(to_part)], to_part);
+    if (to_complex && !from_complex) append(&c, loops->add_imaginary[width_of(to_part)], to.id);
+}
+
+/* Compares a block with its clamped self. */
+static bool all_fit(const ndp_cast *cast, const char *values, const char *clamped, size_t count,
+                    uint64_t *misfit) {
+    const size_t size = (size_t)size_of(cast->checked_id);
+    if (memcmp(values, clamped, count * size) == 0) return true;
+    while (memcmp(values, clamped, size) == 0) values += size, clamped += size;
+    cast->loops->native[cast->checked_id][NDP_ID_uint64](misfit, values, 1, NULL);
+    return false;
+}
+
+bool ndp_cast_run(const ndp_cast *cast, char *out, const char *in, int64_t count,
+                  uint64_t *misfit) {
+    if (cast->count == 1 && cast->check < 0) {
+        const ndp_stage *stage = &cast->stages[0];
+        stage->loop(out, in, (size_t)count * stage->parts, &stage->constants);
+        return true;
+    }
+    _Alignas(64) char buffers[2][BLOCK * LARGEST_ELEMENT];
+    for (int64_t done = 0; done < count; done += BLOCK) {
+        const size_t block = (size_t)(count - done < BLOCK ? count - done : BLOCK);
+        const char *values = in + done * cast->from_size;
+        for (int i = 0; i < cast->count; i++) {
+            const ndp_stage *stage = &cast->stages[i];
+            char *results = i == cast->count - 1 ? out + done * cast->to_size : buffers[i % 2];
+            stage->loop(results, values, block * stage->parts, &stage->constants);
+            if (i == cast->check && !all_fit(cast, values, results, block, misfit)) return false;
+            values = results;
+        }
+    }
+    return true;
+}
+
+#if defined(__x86_64__)
+enum { DEFAULT_MODE = 0x1f80, STATUS_FLAGS = 0x3f };
+static uint64_t get_mode(void) { return _mm_getcsr() & ~(unsigned)STATUS_FLAGS; }
+static void set_mode(uint64_t mode) { _mm_setcsr((unsigned)mode | (_mm_getcsr() & STATUS_FLAGS)); }
+#elif defined(__aarch64__)
+enum { DEFAULT_MODE = 0 };
+static uint64_t get_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+#error "ndport supports x86-64 and AArch64"
+#endif
+
+uint64_t ndp_enter_default_float_mode(void) {
+    const uint64_t saved = get_mode();
+    if (saved != DEFAULT_MODE) set_mode(DEFAULT_MODE);
+    return saved;
+}
+
+void ndp_leave_default_float_mode(uint64_t saved) {
+    if (saved != DEFAULT_MODE) set_mode(saved);
+}

@@ -1,0 +1,33 @@
+/* The loops for x86-64 with AVX2 and F16C. */
+#include "copy/vectorize.h"
+
+#include "copy/loops.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define TARGET __attribute__((target("avx2,f16c")))
+#define HALF_COUNT 8
+
+typedef __m256i vector;
+
+NDP_X86_ZIPS(_mm256)
+
+INLINE void store_lanes(char *to, int64_t step, vector lanes) {
+    _mm_storeu_si128((void *)to, _mm256_castsi256_si128(lanes));
+    _mm_storeu_si128((void *)(to + step), _mm256_extracti128_si256(lanes, 1));
+}
+
+INLINE void widen_halves(void *out, const void *in) {
+    _mm256_storeu_ps(out, _mm256_cvtph_ps(_mm_loadu_si128(in)));
+}
+
+INLINE void narrow_halves(void *out, const void *in) {
+    _mm_storeu_si128(out, _mm256_cvtps_ph(_mm256_loadu_ps(in), _MM_FROUND_TO_NEAREST_INT));
+}
+
+#include "copy/cast_loops.h"
+#include "copy/move_loops.h"
+
+const ndp_loops ndp_avx2_loops = {CAST_LOOPS, .move = move};
+#endif

@@ -1,0 +1,69 @@
+/* The inner loops. Each isa_*.c compiles the same two templates, cast_loops.h and move_loops.h,
+   for one instruction set. No loop needs aligned pointers, and none allows overlap. */
+#ifndef NDP_COPY_LOOPS_H
+#define NDP_COPY_LOOPS_H
+
+#include "copy/formats.h"
+
+/* What a loop needs to know beyond its types. */
+typedef union ndp_constants {
+    struct {
+        ndp_format format;
+        bool saturate;
+    } small;
+    struct {
+        int64_t low;
+        uint64_t high;
+    } integers;
+    double largest;
+} ndp_constants;
+
+/* Converts `count` adjacent scalars. */
+typedef void (*ndp_loop)(void *restrict out, const void *restrict in, size_t count,
+                         const ndp_constants *constants);
+
+/* Items in rows and columns, with steps in bytes. */
+typedef struct ndp_grid {
+    char *data;
+    int64_t row_step, column_step;
+} ndp_grid;
+
+/* Scalars of 1, 2, 4 and 8 bytes. */
+enum { NDP_WIDTHS = 4 };
+
+typedef struct ndp_loops {
+    /* By dtype row, for the types that C has: [from][to]. */
+    ndp_loop native[NDP_DTYPE_COUNT][NDP_DTYPE_COUNT];
+    ndp_loop clamp[NDP_DTYPE_COUNT];
+
+    /* To and from float32. "Small" floats are the signed ones of a byte or less. */
+    ndp_loop widen_float16, widen_bfloat16, widen_small, widen_powers;
+    ndp_loop narrow_float16, narrow_bfloat16, narrow_small, narrow_powers;
+
+    /* Rounding to odd, after which a second, coarser rounding is as good as the only one. */
+    ndp_loop odd_int64, odd_uint64; /* to float64 */
+    ndp_loop odd_float64;           /* to float32 */
+
+    /* Between a padded sub-byte scalar and the byte that means the same. */
+    ndp_loop extend_nibble, mask_nibble, tidy_small;
+
+    /* By the logarithm of a scalar's size. The last two count complex numbers. */
+    ndp_loop swap[NDP_WIDTHS], real_part[NDP_WIDTHS], add_imaginary[NDP_WIDTHS];
+
+    /* Between a byte a scalar and whole groups of packed ones: 2 of 4 bits, or 4 of 6 bits. */
+    ndp_loop pack4, unpack4, pack6, unpack6;
+
+    /* Copies items of `size` bytes. */
+    void (*move)(const ndp_grid *to, const ndp_grid *from, int64_t rows, int64_t columns,
+                 int64_t size);
+} ndp_loops;
+
+extern const ndp_loops ndp_portable_loops;
+#ifdef __x86_64__
+extern const ndp_loops ndp_avx2_loops, ndp_avx512_loops;
+#endif
+
+/* The loops of the instruction set in use. */
+const ndp_loops *ndp_current_loops(void);
+
+#endif

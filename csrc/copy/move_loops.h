@@ -1,0 +1,172 @@
+/* A template: the loops that move items between layouts. It follows cast_loops.h.
+
+   The including file defines `vector`, made of 16-byte lanes, and three functions on it: zip_low
+   and zip_high interleave items within each lane, and store_lanes stores the lanes a step apart. */
+
+/* Two moves of `part` bytes cover any size from `part` to twice that. */
+INLINE void move_item(char *to, const char *from, int64_t size, int64_t part) {
+    memcpy(to, from, (size_t)part);
+    if (size != part) memcpy(to + size - part, from + size - part, (size_t)part);
+}
+
+INLINE void move_items(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns, int64_t size,
+                       int64_t part) {
+    for (int64_t row = 0; row < rows; row++) {
+        char *out = to.data + row * to.row_step;
+        const char *in = from.data + row * from.row_step;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < columns; i++)
+            move_item(out + i * to.column_step, in + i * from.column_step, size, part);
+    }
+}
+
+INLINE ndp_grid shifted(ndp_grid grid, int64_t rows, int64_t columns) {
+    grid.data += rows * grid.row_step + columns * grid.column_step;
+    return grid;
+}
+
+INLINE ndp_grid flipped(ndp_grid grid) {
+    return (ndp_grid){grid.data, grid.column_step, grid.row_step};
+}
+
+/* Any steps and any size, an item at a time. */
+TARGET static void move_singly(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns,
+                               int64_t size) {
+    if (columns < 8 && rows > columns) {
+        const int64_t longer = rows;
+        to = flipped(to), from = flipped(from), rows = columns, columns = longer;
+    }
+#define PART(part)                                                                                 \
+    if (size == part) {                                                                            \
+        move_items(to, from, rows, columns, part, part);                                           \
+        return;                                                                                    \
+    }                                                                                              \
+    if (size < 2 * part) {                                                                         \
+        move_items(to, from, rows, columns, size, part);                                           \
+        return;                                                                                    \
+    }
+    PART(1)
+    PART(2) PART(4) PART(8) PART(16) PART(32)
+#undef PART
+        move_items(to, from, rows, columns, size, size);
+}
+
+/* Reads a vector from each of 16 / size columns. Interleaving the first half of them with the
+   second, once for each halving of that count, transposes the square in every lane. */
+INLINE void transpose_block(char *to, int64_t row_step, const char *from, int64_t column_step,
+                            int size) {
+    const int side = 16 / size;
+    vector now[16], next[16];
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) memcpy(&now[i], from + i * column_step, sizeof(vector));
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz((unsigned)side); round++) {
+#pragma GCC unroll 8
+        for (int i = 0; i < side / 2; i++) {
+            next[2 * i] = zip_low(now[i], now[i + side / 2], size);
+            next[2 * i + 1] = zip_high(now[i], now[i + side / 2], size);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < side; i++) now[i] = next[i];
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) store_lanes(to + i * row_step, side * row_step, now[i]);
+}
+
+/* For a source whose columns are contiguous, and at least one block each way. A last block that
+   would stick out is moved back, and writes some items twice. */
+INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns, int size) {
+    const int64_t tall = (int64_t)sizeof(vector) / size, wide = 16 / size;
+    for (int64_t j = 0; j < columns; j += wide) {
+        const int64_t column = j < columns - wide ? j : columns - wide;
+        for (int64_t i = 0; i < rows; i += tall) {
+            const int64_t row = i < rows - tall ? i : rows - tall;
+            transpose_block(to.data + row * to.row_step + column * size, to.row_step,
+                            from.data + column * from.column_step + row * size, from.column_step,
+                            size);
+        }
+    }
+}
+
+/* Planes from interleaved channels, and back. `channels` is a constant, so these vectorise. */
+#define CHANNEL_LOOPS(type)                                                                        \
+    INLINE void split_##type(type *restrict a, type *restrict b, type *restrict c,                 \
+                             type *restrict d, const type *restrict mixed, int64_t count,          \
+                             int channels) {                                                       \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            a[i] = mixed[i * channels];                                                            \
+            b[i] = mixed[i * channels + 1];                                                        \
+            if (channels > 2) c[i] = mixed[i * channels + 2];                                      \
+            if (channels > 3) d[i] = mixed[i * channels + 3];                                      \
+        }                                                                                          \
+    }                                                                                              \
+    INLINE void merge_##type(const type *restrict a, const type *restrict b,                       \
+                             const type *restrict c, const type *restrict d, type *restrict mixed, \
+                             int64_t count, int channels) {                                        \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            mixed[i * channels] = a[i];                                                            \
+            mixed[i * channels + 1] = b[i];                                                        \
+            if (channels > 2) mixed[i * channels + 2] = c[i];                                      \
+            if (channels > 3) mixed[i * channels + 3] = d[i];                                      \
+        }                                                                                          \
+    }
+
+#define BY_CHANNELS(loop, planes, step, mixed, count, channels)                                    \
+    do {                                                                                           \
+        void *a = planes, *b = planes + step, *c = planes + (channels > 2 ? 2 : 0) * step;         \
+        void *d = planes + (channels > 3 ? 3 : 0) * step;                                          \
+        if (channels == 2) loop(a, b, NULL, NULL, (void *)mixed, count, 2);                        \
+        if (channels == 3) loop(a, b, c, NULL, (void *)mixed, count, 3);                           \
+        if (channels == 4) loop(a, b, c, d, (void *)mixed, count, 4);                              \
+    } while (0)
+
+/* Writes contiguous rows by whichever vector loop suits the source. Returns false if none does. */
+#define VECTOR_MOVES(bits, type)                                                                   \
+    CHANNEL_LOOPS(type)                                                                            \
+    TARGET static bool move##bits(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns) {     \
+        enum { SIZE = sizeof(type) };                                                              \
+        if (from.column_step == 0 && columns >= 8) {                                               \
+            for (int64_t row = 0; row < rows; row++) {                                             \
+                type *out = (type *)shifted(to, row, 0).data;                                      \
+                const type value = *(const type *)shifted(from, row, 0).data;                      \
+                for (int64_t i = 0; i < columns; i++) out[i] = value;                              \
+            }                                                                                      \
+        } else if (from.column_step == -SIZE && columns >= 8) {                                    \
+            for (int64_t row = 0; row < rows; row++) {                                             \
+                type *restrict out = (type *)shifted(to, row, 0).data;                             \
+                const type *restrict in = (const type *)shifted(from, row, 0).data;                \
+                for (int64_t i = 0; i < columns; i++) out[i] = in[-i];                             \
+            }                                                                                      \
+        } else if (from.row_step != SIZE || rows < 2 || columns < 2) {                             \
+            return false;                                                                          \
+        } else if (rows <= 4 && from.column_step == rows * SIZE) {                                 \
+            BY_CHANNELS(split_##type, to.data, to.row_step, from.data, columns, rows);             \
+        } else if (columns <= 4 && to.row_step == columns * SIZE) {                                \
+            BY_CHANNELS(merge_##type, from.data, from.column_step, to.data, rows, columns);        \
+        } else if (rows * SIZE >= (int64_t)sizeof(vector) && columns * SIZE >= 16) {               \
+            transpose(to, from, rows, columns, SIZE);                                              \
+        } else {                                                                                   \
+            return false;                                                                          \
+        }                                                                                          \
+        return true;                                                                               \
+    }
+VECTOR_MOVES(8, uint8_s)
+VECTOR_MOVES(16, uint16_s)
+VECTOR_MOVES(32, uint32_s)
+VECTOR_MOVES(64, uint64_s)
+
+TARGET static void move(const ndp_grid *to, const ndp_grid *from, int64_t rows, int64_t columns,
+                        int64_t size) {
+    if (to->column_step == size) {
+        if (from->column_step == size) {
+            /* Each row is one item. */
+            move_singly(flipped(*to), flipped(*from), 1, rows, columns * size);
+            return;
+        }
+        if (size == 1 && move8(*to, *from, rows, columns)) return;
+        if (size == 2 && move16(*to, *from, rows, columns)) return;
+        if (size == 4 && move32(*to, *from, rows, columns)) return;
+        if (size == 8 && move64(*to, *from, rows, columns)) return;
+    }
+    move_singly(*to, *from, rows, columns, size);
+}

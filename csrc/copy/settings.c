@@ -1,0 +1,112 @@
+/* The instruction set and the number of threads, and the environment variables that choose them. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE /* sched_getaffinity */
+#endif
+#include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "copy/copy.h"
+#include "copy/loops.h"
+#include "copy/pool.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+static const struct level {
+    const char *name;
+    const ndp_loops *loops;
+} levels[] = {
+    {"portable", &ndp_portable_loops},
+#ifdef __x86_64__
+    {"avx2", &ndp_avx2_loops},
+    {"avx512", &ndp_avx512_loops},
+#endif
+};
+
+static _Atomic(const struct level *) current;
+static atomic_int chosen_threads; /* 0 follows the CPU affinity */
+static ndp_error complaint;       /* about the environment */
+
+/* How many of the levels this machine can run. */
+static int count_levels(void) {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    unsigned a, b, c = 0, d;
+    __get_cpuid(1, &a, &b, &c, &d); /* Clang's builtin does not know F16C */
+    if (!__builtin_cpu_supports("avx2") || !(c & bit_F16C)) return 1;
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return avx512 ? 3 : 2;
+#else
+    return 1;
+#endif
+}
+
+static const struct level *choose_level(const char *name) {
+    static const char *const choices[] = {"portable", "portable or avx2",
+                                          "portable, avx2 or avx512"};
+    const int count = count_levels();
+    if (name && *name) {
+        for (int i = 0; i < count; i++)
+            if (strcmp(name, levels[i].name) == 0) return &levels[i];
+        ndp_error_format(&complaint, NDP_VALUE_ERROR,
+                         "NDPORT_ISA is '%.40s', expected %s on this machine", name,
+                         choices[count - 1]);
+    }
+    return &levels[count - 1];
+}
+
+static void read_environment(void) {
+    const char *text = getenv("NDPORT_NUM_THREADS");
+    if (text && *text) {
+        char *end;
+        const long count = strtol(text, &end, 10);
+        if (*end || count < 1 || count > NDP_MAX_THREADS)
+            ndp_error_format(&complaint, NDP_VALUE_ERROR,
+                             "NDPORT_NUM_THREADS is '%.40s', expected an integer from 1 to %d",
+                             text, NDP_MAX_THREADS);
+        else
+            chosen_threads = (int)count;
+    }
+    current = choose_level(getenv("NDPORT_ISA"));
+}
+
+static const struct level *configured(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (NDP_UNLIKELY(!current)) pthread_once(&once, read_environment);
+    return current;
+}
+
+ndp_status ndp_copy_configure(ndp_error *error) {
+    configured();
+    if (complaint.status != NDP_OK && error) *error = complaint;
+    return complaint.status;
+}
+
+const ndp_loops *ndp_current_loops(void) { return configured()->loops; }
+
+const char *ndp_copy_isa(void) { return configured()->name; }
+
+int ndp_get_num_threads(void) {
+    configured();
+    const int chosen = chosen_threads;
+    if (chosen) return chosen;
+    cpu_set_t sets[8]; /* the call fails unless the mask covers every CPU that the kernel allows */
+    if (sched_getaffinity(0, sizeof sets, sets) != 0) return 1;
+    const int count = CPU_COUNT_S(sizeof sets, sets);
+    return count < NDP_MAX_THREADS ? count : NDP_MAX_THREADS;
+}
+
+ndp_status ndp_set_num_threads(int64_t count, ndp_error *error) {
+    if (count < 1 || count > NDP_MAX_THREADS)
+        return ndp_set_error(error, NDP_VALUE_ERROR,
+                             "the number of threads is %" PRId64 ", expected 1 to %d", count,
+                             NDP_MAX_THREADS);
+    configured();
+    chosen_threads = (int)count;
+    return NDP_OK;
+}
