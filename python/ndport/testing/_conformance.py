@@ -1,0 +1,51 @@
+"""The DLPack conformance checker as an assertion."""
+
+from collections.abc import Iterable
+
+from ndport._check.report import describe
+from ndport._check.runner import DEFAULT_TIMEOUT, check, matches
+
+__all__ = ["assert_dlpack_conforms"]
+
+
+def assert_dlpack_conforms(
+    target: str,
+    /,
+    *,
+    only: str | Iterable[str] = (),
+    known: str | Iterable[str] = (),
+    strict: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> None:
+    """Runs the checks of `python -m ndport check`, and fails where that command would.
+
+    `target` is a built-in name such as "numpy", or "module:attribute" for an adapter. The cases run
+    in another process, so a crash or a hang fails the calling test and no other.
+
+    `only` picks cases and `known` excuses failing ones, each by name, family ("consumer.layout") or
+    glob. An entry of `known` that excuses nothing fails too, so that the list cannot go stale.
+    `strict` lets warnings fail too, and `timeout` is the seconds that one case may take.
+
+    Raises AssertionError with the findings, or ValueError if the target cannot be loaded.
+    """
+    __tracebackhide__ = True
+    if not isinstance(target, str):
+        raise TypeError(
+            f"target must be a string, got {type(target).__name__}: another process imports the "
+            'adapter, so name it as "module:attribute"'
+        )
+    only, known = ([names] if isinstance(names, str) else list(names) for names in (only, known))
+    report = check(target, only=only, strict=strict, timeout=timeout)
+    new = [r for r in report.failures if not any(matches(r.case, entry) for entry in known)]
+    # With `only`, an entry may be about a case that was not run.
+    stale = [
+        entry
+        for entry in known
+        if not any(matches(result.case, entry) for result in report.failures)
+        and (not only or any(matches(result.case, entry) for result in report.results))
+    ]
+    problems = [f"{target} fails {len(new)} DLPack checks:\n{describe(new)}"] if new else []
+    if stale:
+        problems.append(f"listed as known, but not failing: {', '.join(stale)}")
+    if problems:
+        raise AssertionError("\n".join(problems))
