@@ -1,0 +1,308 @@
+#include "dispatch/call.h"
+
+#include <stdio.h>
+
+#include "dispatch/constraints.h"
+#include "dispatch/environment.h"
+#include "dispatch/values.h"
+
+#define NDP_NO_LIBRARY_ENTRY
+#include "ndport/kernel.h"
+
+typedef struct running_call {
+    ndp_call call;
+    bool placeholders; /* results are placeholders */
+} running_call;
+
+ndp_status ndp_blame(const ndp_op *op, ndp_status status, ndp_error *error) {
+    if (!error) return status;
+    const ndp_error cause = *error;
+    return ndp_set_error(error, status, "%s: %s", op->schema->signature.name, cause.message);
+}
+
+/* ---- What a kernel calls ---- */
+
+static bool is_failure(int status) { return status > NDP_OK && status <= NDP_RUNTIME_ERROR; }
+
+ndp_status ndp_call_fail(ndp_call *call, ndp_status status, const char *format, ...) {
+    if (!is_failure(status)) status = NDP_RUNTIME_ERROR;
+    /* The arguments may include the message that is being replaced. */
+    ndp_error described;
+    va_list arguments;
+    va_start(arguments, format);
+    ndp_error_formatv(&described, status, format, arguments);
+    va_end(arguments);
+    return ndp_set_error(call->error, status, "%s: %s", call->op->schema->signature.name,
+                         described.message);
+}
+
+static const ndp_param *result_param(ndp_call *call, int32_t index) {
+    if (index >= 0 && index < call->result_count)
+        return &call->op->schema->signature.results[index];
+    ndp_call_fail(call, NDP_INDEX_ERROR, "the kernel set result %d, but the schema has %d",
+                  (int)index, (int)call->result_count);
+    return NULL;
+}
+
+ndp_status ndp_call_allocate(ndp_call *call, int32_t index, int32_t ndim, const int64_t *shape,
+                             DLDataType dtype) {
+    const ndp_param *param = result_param(call, index);
+    if (!param) return NDP_INDEX_ERROR;
+    if (param->flags & NDP_PARAM_ALIAS)
+        return ndp_call_fail(call, NDP_RUNTIME_ERROR,
+                             "the kernel allocated result %d, which is a written argument",
+                             (int)index);
+    const ndp_spec spec = {.ndim = ndim,
+                           .shape = shape,
+                           .dtype = dtype,
+                           .device = call->device,
+                           .flags = ((running_call *)call)->placeholders ? NDP_F_PLACEHOLDER : 0,
+                           .dynamism = NDP_BOUNDED,
+                           .alignment = param->constraint ? param->constraint->alignment : 0};
+    ndp_array *array;
+    const ndp_status status = ndp_environment_allocate(&spec, &array, call->error);
+    if (status != NDP_OK) return ndp_blame(call->op, status, call->error);
+    ndp_drop_values(&call->results[index], 1);
+    call->results[index] = ndp_value_tensor(array);
+    return NDP_OK;
+}
+
+ndp_status ndp_call_set(ndp_call *call, int32_t index, const ndp_value *value) {
+    const ndp_param *param = result_param(call, index);
+    if (!param) return NDP_INDEX_ERROR;
+    if (param->flags & NDP_PARAM_ALIAS) return NDP_OK;
+    const ndp_place place = ndp_result_place(&call->op->schema->signature, index);
+    ndp_value copy;
+    ndp_status status = ndp_check_value(param->type, value, &place, call->error);
+    if (status == NDP_OK) status = ndp_copy_value(value, &copy, call->error);
+    if (status != NDP_OK) return ndp_blame(call->op, status, call->error);
+    ndp_drop_values(&call->results[index], 1);
+    call->results[index] = copy;
+    return NDP_OK;
+}
+
+/* ---- Around the kernel ---- */
+
+/* Allocates the declared results that are not there yet, and sets the aliases. */
+static ndp_status prepare_results(const running_call *running, const ndp_binding *bindings,
+                                  uint32_t wanted) {
+    const ndp_call *call = &running->call;
+    const ndp_schema *schema = call->op->schema;
+    for (int32_t i = 0; i < call->result_count; i++) {
+        const ndp_param *param = &schema->signature.results[i];
+        if (!(param->flags & wanted) || call->results[i].tag != NDP_NONE) continue;
+        if (param->flags & NDP_PARAM_ALIAS) {
+            NDP_TRY(ndp_copy_value(&call->args[param->source], &call->results[i], call->error));
+            continue;
+        }
+        int64_t shape[NDP_MAX_DIMS];
+        ndp_spec spec = {.device = call->device,
+                         .flags = running->placeholders ? NDP_F_PLACEHOLDER : 0,
+                         .dynamism = NDP_BOUNDED};
+        ndp_array *array;
+        NDP_TRY(ndp_describe_result(schema, i, bindings, shape, &spec, call->error));
+        NDP_TRY(ndp_environment_allocate(&spec, &array, call->error));
+        call->results[i] = ndp_value_tensor(array);
+    }
+    return NDP_OK;
+}
+
+static ndp_status check_results(const ndp_call *call, ndp_binding *bindings) {
+    const ndp_schema *schema = call->op->schema;
+    for (int32_t i = 0; i < call->result_count; i++) {
+        const ndp_param *param = &schema->signature.results[i];
+        const ndp_value *result = &call->results[i];
+        const ndp_place place = ndp_result_place(&schema->signature, i);
+        if (NDP_UNLIKELY(result->tag == NDP_NONE && !param->type->optional))
+            return ndp_set_error(call->error, NDP_RUNTIME_ERROR, "the kernel did not set %s",
+                                 ndp_place_text(&place).text);
+        NDP_TRY(ndp_check_value(param->type, result, &place, call->error));
+        if (param->constraint) NDP_TRY(ndp_check_result(schema, i, result, bindings, call->error));
+    }
+    return NDP_OK;
+}
+
+NDP_COLD static ndp_status kernel_failed(ndp_call *call, int status) {
+    if (call->error->status == NDP_OK)
+        return ndp_call_fail(call, status, "the kernel returned %d without calling ndp_fail",
+                             status);
+    return is_failure(call->error->status) ? call->error->status
+                                           : ndp_error_as(call->error, NDP_RUNTIME_ERROR);
+}
+
+static inline ndp_status run_kernel(ndp_call *call, const ndp_registration *chosen) {
+    call->context = chosen->kernel.context;
+    call->error->status = NDP_OK;
+    const int status = chosen->kernel.boxed(call);
+    return NDP_LIKELY(status == NDP_OK) ? NDP_OK : kernel_failed(call, status);
+}
+
+/* For a call with something to check. The results are NDP_NONE, or all `given`. */
+static ndp_status run_checked(running_call *running, const ndp_registration *chosen, bool given) {
+    ndp_call *call = &running->call;
+    const ndp_schema *schema = call->op->schema;
+    ndp_binding bindings[schema->variable_count + 1];
+    ndp_status status = ndp_check_arguments(schema, call->args, bindings, call->error);
+    if (status == NDP_OK && given) status = check_results(call, bindings);
+    /* Layers and fallbacks get their results from the keys below, and an interpreter its own. */
+    if (status == NDP_OK && !schema->plain_results &&
+        (!chosen || (call->key <= NDP_KEY_META && chosen->op && !chosen->hosted)))
+        status = prepare_results(running, bindings, NDP_PARAM_DECLARED | NDP_PARAM_ALIAS);
+    if (NDP_UNLIKELY(status != NDP_OK)) return ndp_blame(call->op, status, call->error);
+
+    if (chosen) NDP_TRY(run_kernel(call, chosen));
+    if (!schema->plain_results) status = prepare_results(running, bindings, NDP_PARAM_ALIAS);
+    if (status == NDP_OK) status = check_results(call, bindings);
+    return NDP_LIKELY(status == NDP_OK) ? NDP_OK : ndp_blame(call->op, status, call->error);
+}
+
+static inline __attribute__((always_inline)) ndp_status run(const ndp_op *op, const ndp_plan *plan,
+                                                            const ndp_value *args,
+                                                            ndp_value *results, bool given,
+                                                            ndp_error *error) {
+    const ndp_schema *schema = op->schema;
+    const bool on_cpu = plan->device.device_type == kDLCPU;
+    running_call running = {.call = {.args = args,
+                                     .results = results,
+                                     .arg_count = schema->signature.arg_count,
+                                     .result_count = schema->signature.result_count,
+                                     .op = op,
+                                     .keys_below = plan->keys & NDP_KEYS_BELOW(plan->key),
+                                     .key = plan->key,
+                                     .device = plan->device,
+                                     .stream = on_cpu ? NULL : ndp_environment_stream(plan->device),
+                                     .error = error},
+                            .placeholders = plan->key == NDP_KEY_META || plan->has_placeholder};
+    if (!schema->checked_count && !schema->signature.result_count && plan->chosen)
+        return run_kernel(&running.call, plan->chosen);
+    for (int32_t i = 0; !given && i < schema->signature.result_count; i++)
+        results[i] = ndp_value_none();
+    const ndp_status status = run_checked(&running, plan->chosen, given);
+    if (NDP_UNLIKELY(status != NDP_OK)) ndp_drop_values(results, schema->signature.result_count);
+    return status;
+}
+
+ndp_status ndp_run(const ndp_op *op, const ndp_plan *plan, const ndp_value *args,
+                   ndp_value *results, ndp_error *error) {
+    return run(op, plan, args, results, false, error);
+}
+
+/* ---- Entry points ---- */
+
+/* Checks the tags. If arguments are left out, `*args` becomes `whole`, which has the defaults. */
+static ndp_status complete_args(const ndp_signature *signature, const ndp_value **args,
+                                int32_t count, ndp_value *whole, ndp_error *error) {
+    if (NDP_UNLIKELY(count < 0 || count > signature->arg_count || (count && !*args)))
+        return ndp_set_error(error, NDP_TYPE_ERROR, "takes at most %d arguments, got %d%s",
+                             (int)signature->arg_count, (int)count, *args ? "" : " at NULL");
+    for (int32_t i = 0; i < count; i++) {
+        const ndp_param *param = &signature->args[i];
+        NDP_TRY(
+            ndp_check_value(param->type, &(*args)[i], &(ndp_place){.name = param->name}, error));
+    }
+    if (count == signature->arg_count) return NDP_OK;
+    for (int32_t i = 0; i < signature->arg_count; i++) {
+        const ndp_value *value = i < count ? &(*args)[i] : signature->args[i].default_value;
+        if (!value)
+            return ndp_set_error(error, NDP_TYPE_ERROR, "the argument %s is missing",
+                                 signature->args[i].name);
+        whole[i] = *value;
+    }
+    *args = whole;
+    return NDP_OK;
+}
+
+ndp_status ndp_dispatch(const ndp_op *op, ndp_route route, ndp_keyset keys, const ndp_value *args,
+                        int32_t arg_count, ndp_value *results, int32_t result_count,
+                        ndp_error *error) {
+    ndp_error unwanted;
+    if (!error) error = &unwanted;
+    for (int32_t i = 0; results && i < result_count; i++) results[i] = ndp_value_none();
+    if (NDP_UNLIKELY(!op))
+        return ndp_set_error(error, NDP_VALUE_ERROR, "the operator is NULL; was its name found?");
+    const ndp_signature *signature = &op->schema->signature;
+    if (NDP_UNLIKELY(result_count != signature->result_count || (result_count && !results)))
+        return ndp_set_error(error, NDP_VALUE_ERROR, "%s: has %d results, but there is room for %d",
+                             signature->name, (int)signature->result_count,
+                             results ? (int)result_count : 0);
+    ndp_value whole[NDP_MAX_ARGS];
+    const ndp_status status = complete_args(signature, &args, arg_count, whole, error);
+    if (NDP_UNLIKELY(status != NDP_OK)) return ndp_blame(op, status, error);
+    ndp_plan plan;
+    NDP_TRY(ndp_select(op, route, keys, args, &plan, error));
+    return ndp_run(op, &plan, args, results, error);
+}
+
+static ndp_status check_output(const ndp_param *param, const ndp_array *output, DLDevice device,
+                               ndp_error *error) {
+    if (!(param->flags & NDP_PARAM_DECLARED))
+        return ndp_set_error(error, NDP_VALUE_ERROR,
+                             "the schema must declare the dtype and shape of every result");
+    const DLTensor *tensor = &output->tensor;
+    const bool here = device.device_type == kDLCPU ? ndp_device_has(tensor->device, NDP_HOST_MEMORY)
+                                                   : ndp_device_equal(tensor->device, device);
+    if (here && !(output->flags & (NDP_F_READONLY | NDP_F_PADDED | NDP_F_PLACEHOLDER)) &&
+        ndp_is_contiguous(output, 'C') &&
+        ndp_is_aligned(output, ndp_dtype_alignment(tensor->dtype)))
+        return NDP_OK;
+    return ndp_set_error(error, NDP_VALUE_ERROR,
+                         "a result's memory must be writable, contiguous, aligned and on %s",
+                         ndp_device_text(device).text);
+}
+
+ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value *args,
+                             ndp_array *const *outputs, ndp_error *error) {
+    const ndp_signature *signature = &op->schema->signature;
+    ndp_value results[NDP_MAX_ARGS];
+    ndp_plan plan;
+    ndp_status status = complete_args(signature, &args, signature->arg_count, NULL, error);
+    if (status != NDP_OK) return ndp_blame(op, status, error);
+    NDP_TRY(ndp_select(op, NDP_ROUTE_REDISPATCH, NDP_KEY_BIT(backend), args, &plan, error));
+    for (int32_t i = 0; i < signature->result_count; i++) {
+        status = check_output(&signature->results[i], outputs[i], plan.device, error);
+        if (status != NDP_OK) return ndp_blame(op, status, error);
+    }
+    for (int32_t i = 0; i < signature->result_count; i++)
+        results[i] =
+            ndp_value_tensor(outputs[i]->flags & NDP_F_LOAN ? outputs[i] : ndp_retain(outputs[i]));
+    NDP_TRY(run(op, &plan, args, results, true, error));
+    /* A kernel may have put a tensor of its own in place of the one that it was given. */
+    for (int32_t i = 0; status == NDP_OK && i < signature->result_count; i++)
+        if (results[i].as.tensor != outputs[i])
+            status = ndp_copy(outputs[i], results[i].as.tensor, 0, error);
+    ndp_drop_values(results, signature->result_count);
+    return status == NDP_OK ? NDP_OK : ndp_blame(op, status, error);
+}
+
+static __attribute__((noinline)) bool meets_constraints(const ndp_schema *schema,
+                                                        const ndp_value *args) {
+    ndp_binding bindings[schema->variable_count + 1];
+    return ndp_check_arguments(schema, args, bindings, NULL) == NDP_OK;
+}
+
+static inline const ndp_kernel *typed_kernel(const ndp_op *op, const ndp_plan *plan,
+                                             const ndp_value *args, ndp_keyset *keys_below) {
+    const ndp_kernel *kernel = &plan->chosen->kernel;
+    if (NDP_UNLIKELY(!kernel->typed || !op->schema->plain_results)) return NULL;
+    if (keys_below) *keys_below = plan->keys & NDP_KEYS_BELOW(plan->key);
+    return !op->schema->checked_count || meets_constraints(op->schema, args) ? kernel : NULL;
+}
+
+static __attribute__((noinline)) const ndp_kernel *resolve_any(const ndp_op *op, ndp_route route,
+                                                               ndp_keyset keys,
+                                                               const ndp_value *args,
+                                                               ndp_keyset *keys_below) {
+    ndp_plan plan;
+    if (ndp_select_any(op, route, keys, args, &plan, NULL) != NDP_OK || !plan.chosen) return NULL;
+    return typed_kernel(op, &plan, args, keys_below);
+}
+
+const ndp_kernel *ndp_resolve(const ndp_op *op, ndp_route route, ndp_keyset keys,
+                              const ndp_value *args, ndp_keyset *keys_below) {
+    ndp_plan plan;
+    /* With the route a constant, the compiler drops the other routes' branches. */
+    if (NDP_LIKELY(route == NDP_ROUTE_CALL ? ndp_select_usual(op, NDP_ROUTE_CALL, 0, args, &plan)
+                                           : ndp_select_usual(op, route, keys, args, &plan)))
+        return typed_kernel(op, &plan, args, keys_below);
+    return resolve_any(op, route, keys, args, keys_below);
+}

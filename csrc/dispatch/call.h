@@ -1,0 +1,48 @@
+/* Running a call. Nothing here needs the GIL or takes a lock, except to describe a failure. */
+#ifndef NDP_DISPATCH_CALL_H
+#define NDP_DISPATCH_CALL_H
+
+#include "dispatch/select.h"
+
+/* Puts the operator's name before the message, and returns `status`. */
+ndp_status ndp_blame(const ndp_op *op, ndp_status status, ndp_error *error) NDP_COLD;
+
+/* The first half of a call. `args` holds every argument, with its right tag. */
+static inline __attribute__((always_inline)) ndp_status ndp_select(const ndp_op *op,
+                                                                   ndp_route route, ndp_keyset keys,
+                                                                   const ndp_value *args,
+                                                                   ndp_plan *plan,
+                                                                   ndp_error *error) {
+    if (NDP_LIKELY(ndp_select_usual(op, route, keys, args, plan))) return NDP_OK;
+    const ndp_status status = ndp_select_any(op, route, keys, args, plan, error);
+    return status == NDP_OK ? NDP_OK : ndp_blame(op, status, error);
+}
+
+/* The second half: checks the constraints, runs the kernel and checks its results. `error` is not
+   NULL. On success the caller owns the results; on failure each is NDP_NONE. */
+ndp_status ndp_run(const ndp_op *op, const ndp_plan *plan, const ndp_value *args,
+                   ndp_value *results, ndp_error *error);
+
+/* A whole call, with the tags checked: see ndp_op_call in <ndport/ops.h>. */
+ndp_status ndp_dispatch(const ndp_op *op, ndp_route route, ndp_keyset keys, const ndp_value *args,
+                        int32_t arg_count, ndp_value *results, int32_t result_count,
+                        ndp_error *error);
+
+/* Runs the backend kernel, and no layer, with its results in the caller's memory: one writable,
+   contiguous array or loan for each, all of which the schema must declare. Every check is made.
+   `args` holds every argument; `error` is not NULL. */
+ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value *args,
+                             ndp_array *const *outputs, ndp_error *error);
+
+/* See ndp_op_resolve in <ndport/ops.h>. */
+const ndp_kernel *ndp_resolve(const ndp_op *op, ndp_route route, ndp_keyset keys,
+                              const ndp_value *args, ndp_keyset *keys_below);
+
+/* See ndp_fail, ndp_new_result and ndp_set_result in <ndport/kernel.h>. */
+ndp_status ndp_call_fail(ndp_call *call, ndp_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+ndp_status ndp_call_allocate(ndp_call *call, int32_t index, int32_t ndim, const int64_t *shape,
+                             DLDataType dtype);
+ndp_status ndp_call_set(ndp_call *call, int32_t index, const ndp_value *value);
+
+#endif

@@ -1,0 +1,59 @@
+#include "dispatch/environment.h"
+
+static _Thread_local const ndp_environment *current;
+
+const ndp_environment *ndp_environment_swap(const ndp_environment *environment) {
+    const ndp_environment *before = current;
+    current = environment;
+    return before;
+}
+
+const ndp_environment *ndp_environment_for(DLDevice device) {
+    const ndp_environment *environment = current;
+    return environment && ndp_device_equal(environment->device, device) ? environment : NULL;
+}
+
+void *ndp_environment_stream(DLDevice device) {
+    const ndp_environment *environment = ndp_environment_for(device);
+    return environment ? environment->stream : NULL;
+}
+
+/* A kernel trusts the shape of its result, so the allocator's answer is checked. */
+static bool fits(const ndp_array *array, const ndp_spec *spec) {
+    const DLTensor *tensor = &array->tensor;
+    if (tensor->ndim != spec->ndim) return false;
+    for (int32_t axis = 0; axis < spec->ndim; axis++)
+        if (tensor->shape[axis] != spec->shape[axis]) return false;
+    return ndp_dtype_equal(tensor->dtype, spec->dtype) &&
+           ndp_device_equal(tensor->device, spec->device) &&
+           !(array->flags & (NDP_F_READONLY | NDP_F_PADDED | NDP_F_PLACEHOLDER)) &&
+           ndp_is_contiguous(array, 'C') && ndp_is_aligned(array, spec->alignment);
+}
+
+static ndp_status allocate_from(const ndp_environment *environment, const ndp_spec *spec,
+                                ndp_array **out, ndp_error *error) {
+    ndp_loan prototype;
+    ndp_array *array;
+    ndp_error unwanted;
+    NDP_TRY(ndp_spec_describe(spec, &prototype, error));
+    NDP_TRY(environment->allocate(environment->context, &prototype.array.tensor, &array,
+                                  error ? error : &unwanted));
+    if (!fits(array, spec)) {
+        ndp_release(array);
+        return ndp_set_error(error, NDP_BUFFER_ERROR,
+                             "the allocator for %s did not give the shape, dtype, layout and "
+                             "alignment that it was asked for",
+                             ndp_device_text(spec->device).text);
+    }
+    if (environment->stream)
+        atomic_store_explicit(&array->storage->stream, environment->stream, memory_order_relaxed);
+    *out = array;
+    return NDP_OK;
+}
+
+ndp_status ndp_environment_allocate(const ndp_spec *spec, ndp_array **out, ndp_error *error) {
+    const ndp_environment *environment = ndp_environment_for(spec->device);
+    if (environment && environment->allocate && !(spec->flags & NDP_F_PLACEHOLDER))
+        return allocate_from(environment, spec, out, error);
+    return ndp_spec_allocate(spec, NULL, out, error);
+}

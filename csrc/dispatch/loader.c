@@ -1,0 +1,121 @@
+#ifndef _DEFAULT_SOURCE
+#define _DEFAULT_SOURCE /* realpath */
+#endif
+#include "dispatch/loader.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+ndp_error *ndp_block_error(ndp_library *library) {
+    return library && library->error && library->error->status == NDP_OK ? library->error : NULL;
+}
+
+static ndp_status check_versions(const ndp_block *blocks, ndp_error *error) {
+    for (const ndp_block *block = blocks; block; block = block->next)
+        if (block->abi_version > NDP_ABI_VERSION)
+            return ndp_set_error(error, NDP_RUNTIME_ERROR,
+                                 "the library %s was built for ABI version %u, but this ndport "
+                                 "offers %d; upgrade ndport, or rebuild the library",
+                                 block->name, block->abi_version, NDP_ABI_VERSION);
+    return NDP_OK;
+}
+
+/* Runs `first` and the later blocks of its namespace. Takes `path`, which may be NULL. */
+static ndp_status load_namespace(const ndp_block *first, char *path, ndp_library **out,
+                                 ndp_error *error) {
+    ndp_library *library;
+    ndp_status status = ndp_library_open(first->name, true, &library, error);
+    if (status != NDP_OK) {
+        free(path);
+        return status;
+    }
+    ndp_error failure = {NDP_OK, ""};
+    library->path = path;
+    library->error = &failure;
+    for (const ndp_block *block = first; block && failure.status == NDP_OK; block = block->next)
+        if (!strcmp(block->name, first->name)) block->fill(library);
+    library->error = NULL;
+    status = failure.status != NDP_OK ? failure.status : ndp_library_commit(library, &failure);
+    if (status == NDP_OK) {
+        if (out) *out = library;
+        return NDP_OK;
+    }
+    ndp_library_discard(library);
+    return ndp_set_error(error, status, "cannot load the library %s: %s", first->name,
+                         failure.message);
+}
+
+ndp_status ndp_load_blocks(const ndp_block *blocks, ndp_error *error) {
+    NDP_TRY(check_versions(blocks, error));
+    for (const ndp_block *block = blocks; block; block = block->next) {
+        const ndp_block *first = blocks;
+        while (strcmp(first->name, block->name)) first = first->next;
+        if (first == block) NDP_TRY(load_namespace(block, NULL, NULL, error));
+    }
+    return NDP_OK;
+}
+
+/* dlopen knows a loaded file by its name before it looks at the disk, so it would hand back the old
+   code of a library that has been rebuilt. The inode is spelt into the name, with "/" for each 0
+   and "/." for each 1, which changes nothing about the file that it leads to. */
+static void *open_current(const char *path, uint64_t inode) {
+    const char *base = strrchr(path, '/');
+    char *name = malloc(strlen(path) + 2 * 64 + 1), *end = name;
+    if (!name) return NULL;
+    end += sprintf(end, "%.*s", (int)(base - path), path);
+    for (; inode; inode >>= 1) end += sprintf(end, inode & 1 ? "/." : "/");
+    strcpy(end, base);
+    void *handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    free(name);
+    return handle;
+}
+
+static ndp_status open_blocks(const char *path, const ndp_block **out, ndp_error *error) {
+    struct stat file;
+    if (stat(path, &file))
+        return ndp_set_error(error, NDP_RUNTIME_ERROR, "cannot load %s: %s", path, strerror(errno));
+    /* The plain name is tried first, as debuggers and error messages show it. */
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+    if (handle) {
+        dlclose(handle);
+        handle = open_current(path, file.st_ino);
+    } else {
+        handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    }
+    if (!handle) {
+        const char *reason = dlerror();
+        if (!reason) return ndp_out_of_memory(error);
+        return ndp_set_error(error, NDP_RUNTIME_ERROR, "cannot load a kernel library: %s", reason);
+    }
+    const ndp_block *(*entry)(const ndp_runtime *);
+    *(void **)&entry = dlsym(handle, "ndp_library_entry");
+    const ndp_block *blocks = entry ? entry(ndp_builtin_runtime()) : NULL;
+    if (!blocks)
+        return ndp_set_error(error, NDP_RUNTIME_ERROR,
+                             "%s is not a kernel library: it has no NDP_LIBRARY block", path);
+    NDP_TRY(check_versions(blocks, error));
+    for (const ndp_block *block = blocks; block; block = block->next)
+        if (strcmp(block->name, blocks->name))
+            return ndp_set_error(error, NDP_RUNTIME_ERROR,
+                                 "%s has blocks for both %s and %s, expected one namespace; a "
+                                 "block can still register a kernel for \"other::name\"",
+                                 path, blocks->name, block->name);
+    *out = blocks;
+    return NDP_OK;
+}
+
+ndp_status ndp_load_file(const char *path, ndp_library **out, ndp_error *error) {
+    if (!path) return ndp_set_error(error, NDP_VALUE_ERROR, "path is NULL");
+    /* Also keeps dlopen from searching for a bare file name. */
+    char *absolute = realpath(path, NULL);
+    if (!absolute)
+        return ndp_set_error(error, NDP_RUNTIME_ERROR, "cannot load %s: %s", path, strerror(errno));
+    const ndp_block *blocks;
+    const ndp_status status = open_blocks(absolute, &blocks, error);
+    if (status == NDP_OK) return load_namespace(blocks, absolute, out, error);
+    free(absolute);
+    return status;
+}

@@ -1,0 +1,16 @@
+/* Loading kernel libraries. */
+#ifndef NDP_DISPATCH_LOADER_H
+#define NDP_DISPATCH_LOADER_H
+
+#include "dispatch/registry.h"
+
+/* See ndp_load_library in <ndport/ops.h>. The file is never unloaded once its code has run. */
+ndp_status ndp_load_file(const char *path, ndp_library **out, ndp_error *error);
+
+/* Loads the blocks of a program or an extension, one namespace at a time. */
+ndp_status ndp_load_blocks(const ndp_block *blocks, ndp_error *error);
+
+/* See ndp_library_error in <ndport/kernel.h>. */
+ndp_error *ndp_block_error(ndp_library *library);
+
+#endif

@@ -1,0 +1,79 @@
+/* Operators, their kernels, and the libraries that own both.
+
+   Writers take one lock. A call reads only an operator's table and mask, and nothing that a table
+   ever held is freed, so calls need neither a lock nor a reference count. */
+#ifndef NDP_DISPATCH_REGISTRY_H
+#define NDP_DISPATCH_REGISTRY_H
+
+#include "dispatch/keys.h"
+#include "dispatch/schema.h"
+
+struct ndp_registration {
+    ndp_kernel kernel; /* `boxed` is NULL for a fallthrough */
+    ndp_key key;
+    bool hosted;    /* an interpreter's: it makes its own results, and is safe with any tensor */
+    bool overrides; /* when it was made, it hid another */
+    bool active;
+    ndp_op *op;              /* NULL for a fallback */
+    ndp_registration *older; /* of the same operator, or among the fallbacks */
+    ndp_registration *next_in_library;
+    char target[]; /* the operator's full name; "" for a fallback */
+};
+
+struct ndp_op {
+    const ndp_schema *schema;
+    _Atomic ndp_keyset mask; /* keys that a call cannot pass over */
+    _Atomic(const ndp_registration *) table[NDP_KEY_COUNT];
+    ndp_registration *registrations; /* newest first */
+    ndp_library *library;
+    ndp_op *next_in_library, *next_in_bucket;
+    bool listed;
+};
+
+struct ndp_library {
+    ndp_op *ops; /* newest first */
+    ndp_registration *registrations;
+    ndp_library *next;
+    bool staged; /* what is added waits for ndp_library_commit */
+    bool closed;
+    char *path;       /* of its file, or NULL */
+    ndp_error *error; /* the first failure of its blocks, while they run */
+    char name[];
+};
+
+/* Rises whenever a name starts or stops meaning an operator. */
+extern _Atomic uint64_t ndp_registry_version;
+
+const ndp_op *ndp_registry_find(const char *name);
+
+/* Writes up to `room` operators to `out`, and returns how many there are: all that `library`
+   defined, or all that can be found by name if it is NULL. */
+size_t ndp_registry_list(const ndp_library *library, const ndp_op **out, size_t room);
+
+/* The keys for which `op` itself has a kernel. NDP_KEY_ANY's bit stands for a catch-all. */
+ndp_keyset ndp_registry_kernel_keys(const ndp_op *op);
+
+/* Whether its name still means `op`. */
+bool ndp_registry_is_listed(const ndp_op *op);
+
+/* Takes every operator of a namespace off the list, leaving it its kernels, and removes what the
+   namespace's libraries registered elsewhere. */
+void ndp_registry_retire(const char *name);
+
+/* See ndp_open_library, ndp_define, ndp_add_kernel and their neighbours in <ndport/ops.h>. */
+ndp_status ndp_library_open(const char *name, bool staged, ndp_library **out, ndp_error *error);
+void ndp_library_close(ndp_library *library);
+ndp_status ndp_library_define(ndp_library *library, const char *text, const ndp_op **out,
+                              ndp_error *error);
+ndp_status ndp_library_add(ndp_library *library, const char *name, ndp_key key,
+                           const ndp_kernel *kernel, bool hosted, ndp_registration **out,
+                           ndp_error *error);
+void ndp_registration_remove(ndp_registration *registration);
+
+/* Puts a staged library in place of its namespace, or fails and changes nothing. */
+ndp_status ndp_library_commit(ndp_library *library, ndp_error *error);
+
+/* Frees a library that is still staged. */
+void ndp_library_discard(ndp_library *library);
+
+#endif

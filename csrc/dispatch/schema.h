@@ -1,0 +1,88 @@
+/* A parsed schema. It never changes once it is made. */
+#ifndef NDP_DISPATCH_SCHEMA_H
+#define NDP_DISPATCH_SCHEMA_H
+
+#include "core/error.h"
+#include "ndport/ops.h"
+
+enum { NDP_MAX_SCHEMA_BYTES = 8192, NDP_MAX_NESTING = 32 };
+
+typedef enum ndp_dim_kind {
+    NDP_DIM_CONSTANT,
+    NDP_DIM_NAME, /* `value` is a variable */
+    NDP_DIM_ANY,
+    NDP_DIM_PACK, /* `*name`: `value` is a variable, or -1 for `*_` */
+    NDP_DIM_ADD,
+    NDP_DIM_SUBTRACT,
+    NDP_DIM_MULTIPLY,
+    NDP_DIM_DIVIDE
+} ndp_dim_kind;
+
+/* One entry of a shape. Only a result's may be arithmetic. */
+typedef struct ndp_dim {
+    ndp_dim_kind kind;
+    int64_t value;
+    const struct ndp_dim *left, *right;
+} ndp_dim;
+
+/* What braces say of each tensor in an argument or a result. */
+typedef struct ndp_constraint {
+    DLDataType dtype;       /* lanes is 0 unless it is fixed */
+    int32_t dtype_variable; /* or -1 */
+    int32_t dim_count;      /* -1 if there is no shape */
+    int32_t pack;           /* which entry is a pack, or -1 */
+    bool contiguous;
+    size_t alignment; /* or 0 */
+    const ndp_dim *dims;
+    const char *shape_text;
+} ndp_constraint;
+
+typedef enum ndp_variable_kind { NDP_VAR_SIZE, NDP_VAR_PACK, NDP_VAR_DTYPE } ndp_variable_kind;
+
+typedef struct ndp_variable {
+    const char *name;
+    ndp_variable_kind kind;
+    int32_t argument;      /* the int or ScalarType argument of the same name, or -1 */
+    int32_t allowed_count; /* 0 allows every dtype */
+    const DLDataType *allowed;
+} ndp_variable;
+
+typedef struct ndp_schema {
+    ndp_signature signature;
+    const char *space; /* the namespace */
+    int32_t positional_count;
+    int32_t variable_count;
+    const ndp_variable *variables;
+
+    /* Argument indices, worked out once so that a call walks only what it must. */
+    int32_t tensor_count, checked_count;
+    uint8_t tensor_args[NDP_MAX_ARGS];  /* may hold a tensor */
+    uint8_t checked_args[NDP_MAX_ARGS]; /* are written, or have a constraint */
+    int32_t device_arg;                 /* the first Device argument, or -1 */
+    bool plain_results;                 /* none has a constraint or is an alias */
+
+    struct ndp_chunk *memory;
+} ndp_schema;
+
+/* Parses `text` as an operator of the namespace `space`. The caller owns `*out`. Fails with
+   NDP_VALUE_ERROR, pointing at the column. */
+ndp_status ndp_schema_parse(const char *space, const char *text, ndp_schema **out,
+                            ndp_error *error);
+void ndp_schema_free(ndp_schema *schema);
+
+/* Whether `name` is an ASCII identifier. */
+bool ndp_is_identifier(const char *name);
+
+/* The type under every list: NDP_TENSOR for Tensor?[]. */
+static inline uint8_t ndp_type_base(const ndp_type *type) {
+    while (type->item) type = type->item;
+    return type->tag;
+}
+
+/* As a schema spells it: "Tensor?[]". */
+ndp_text ndp_type_text(const ndp_type *type);
+
+/* A schema's name for a tag: "ScalarType". */
+const char *ndp_tag_name(uint32_t tag);
+
+#endif
