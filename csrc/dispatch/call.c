@@ -239,9 +239,8 @@ static ndp_status check_output(const ndp_param *param, const ndp_array *output, 
         return ndp_set_error(error, NDP_VALUE_ERROR,
                              "the schema must declare the dtype and shape of every result");
     const DLTensor *tensor = &output->tensor;
-    const bool here = device.device_type == kDLCPU ? ndp_device_has(tensor->device, NDP_HOST_MEMORY)
-                                                   : ndp_device_equal(tensor->device, device);
-    if (here && !(output->flags & (NDP_F_READONLY | NDP_F_PADDED | NDP_F_PLACEHOLDER)) &&
+    if (ndp_device_equal(ndp_backend_device(tensor->device), device) &&
+        !(output->flags & (NDP_F_READONLY | NDP_F_PADDED | NDP_F_PLACEHOLDER)) &&
         ndp_is_contiguous(output, 'C') &&
         ndp_is_aligned(output, ndp_dtype_alignment(tensor->dtype)))
         return NDP_OK;

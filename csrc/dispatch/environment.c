@@ -1,5 +1,8 @@
 #include "dispatch/environment.h"
 
+#include "cuda/allocate.h"
+#include "cuda/stream.h"
+
 static _Thread_local const ndp_environment *current;
 
 const ndp_environment *ndp_environment_swap(const ndp_environment *environment) {
@@ -15,7 +18,8 @@ const ndp_environment *ndp_environment_for(DLDevice device) {
 
 void *ndp_environment_stream(DLDevice device) {
     const ndp_environment *environment = ndp_environment_for(device);
-    return environment ? environment->stream : NULL;
+    return environment ? environment->stream
+                       : ndp_stream_handle(device, ndp_stream_current(device));
 }
 
 /* A kernel trusts the shape of its result, so the allocator's answer is checked. */
@@ -45,8 +49,10 @@ static ndp_status allocate_from(const ndp_environment *environment, const ndp_sp
                              "alignment that it was asked for",
                              ndp_device_text(spec->device).text);
     }
-    if (environment->stream)
-        atomic_store_explicit(&array->storage->stream, environment->stream, memory_order_relaxed);
+    if (!ndp_array_stream(array))
+        atomic_store_explicit(&array->storage->stream,
+                              ndp_stream_from_handle(spec->device, environment->stream),
+                              memory_order_relaxed);
     *out = array;
     return NDP_OK;
 }
@@ -55,5 +61,6 @@ ndp_status ndp_environment_allocate(const ndp_spec *spec, ndp_array **out, ndp_e
     const ndp_environment *environment = ndp_environment_for(spec->device);
     if (environment && environment->allocate && !(spec->flags & NDP_F_PLACEHOLDER))
         return allocate_from(environment, spec, out, error);
-    return ndp_spec_allocate(spec, NULL, out, error);
+    void *stream = environment ? ndp_stream_from_handle(spec->device, environment->stream) : NULL;
+    return ndp_device_allocate(spec, stream, out, error);
 }

@@ -7,7 +7,7 @@
 
 _Static_assert((int)NDP_DEVICE_TYPE_LIMIT <= (int)NDP_KEY_META, "a backend key is a device type");
 
-/* Pinned memory counts as the CPU, so its device types have no key. */
+/* Pinned and managed memory have no keys of their own. */
 static _Atomic(const char *) names[NDP_KEY_COUNT] = {
     [kDLCPU] = "CPU",
     [kDLCUDA] = "CUDA",
@@ -17,7 +17,6 @@ static _Atomic(const char *) names[NDP_KEY_COUNT] = {
     [kDLVPI] = "VPI",
     [kDLROCM] = "ROCm",
     [kDLExtDev] = "ExtDev",
-    [kDLCUDAManaged] = "CUDAManaged",
     [kDLOneAPI] = "OneAPI",
     [kDLWebGPU] = "WebGPU",
     [kDLHexagon] = "Hexagon",

@@ -10,14 +10,10 @@ typedef struct survey {
     ndp_error *error;
 } survey;
 
-static DLDevice backend_device(DLDevice device) {
-    return ndp_device_has(device, NDP_HOST_MEMORY) ? NDP_CPU : device;
-}
-
 static ndp_status survey_tensor(void *context, const ndp_place *place, ndp_array *array) {
     survey *self = context;
     const DLTensor *tensor = &array->tensor;
-    const DLDevice device = backend_device(tensor->device);
+    const DLDevice device = ndp_backend_device(tensor->device);
     if (!self->has_tensor) {
         const ndp_place *outermost = place;
         while (outermost->outer) outermost = outermost->outer;
@@ -54,7 +50,7 @@ static ndp_status survey_args(const ndp_schema *schema, const ndp_value *args, s
         NDP_TRY(ndp_visit_tensors(&args[index], &place, survey_tensor, self));
     }
     if (!self->has_tensor && schema->device_arg >= 0 && args[schema->device_arg].tag == NDP_DEVICE)
-        self->device = backend_device(args[schema->device_arg].as.device);
+        self->device = ndp_backend_device(args[schema->device_arg].as.device);
     const ndp_key backend = (ndp_key)self->device.device_type;
     if (backend >= NDP_KEY_META || !ndp_key_name(backend))
         return ndp_set_error(self->error, NDP_NOT_IMPLEMENTED_ERROR,

@@ -18,6 +18,12 @@ typedef struct ndp_plan {
 ndp_status ndp_select_any(const ndp_op *op, ndp_route route, ndp_keyset keys, const ndp_value *args,
                           ndp_plan *plan, ndp_error *error);
 
+/* Where kernels run on this memory: pinned memory counts as the CPU, and managed memory as CUDA. */
+static inline DLDevice ndp_backend_device(DLDevice device) {
+    if (device.device_type == kDLCUDAManaged) device.device_type = kDLCUDA;
+    return ndp_device_has(device, NDP_HOST_MEMORY) ? NDP_CPU : device;
+}
+
 static inline uint64_t ndp_device_word(const DLDevice *device) {
     uint64_t word;
     memcpy(&word, device, sizeof word);

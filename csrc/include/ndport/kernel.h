@@ -31,7 +31,7 @@ struct ndp_call {
     const ndp_op *op;
     ndp_keyset keys_below; /* the call's keys under `key` */
     ndp_key key;           /* the key that chose this kernel */
-    DLDevice device;       /* of the tensors; pinned memory counts as the CPU */
+    DLDevice device;       /* pinned memory counts as the CPU, and managed memory as CUDA */
     void *stream;
     void *context;    /* the kernel's own, from its registration */
     ndp_error *error; /* never NULL; pass it to a nested call, and return that call's status */
@@ -127,6 +127,11 @@ static inline ndp_error *ndp_library_error(ndp_library *library) {
 }
 
 #ifdef NDP_CATCHES_
+/* A base for exceptions that know their status. */
+struct ndp_thrown_ {
+    ndp_status status;
+};
+
 /* Inside a catch block: the status for the exception in flight, and its message. */
 static inline ndp_status ndp_caught_(const char **message) {
     try {
@@ -135,6 +140,8 @@ static inline ndp_status ndp_caught_(const char **message) {
         *message = thrown.what();
         try {
             throw;
+        } catch (const ndp_thrown_ &ours) {
+            return ours.status;
         } catch (const std::bad_alloc &) {
             return NDP_MEMORY_ERROR;
         } catch (const std::invalid_argument &) {
