@@ -8,6 +8,7 @@
 
 #define TARGET __attribute__((target("avx2,f16c")))
 #define HALF_COUNT 8
+#define STREAM_STORE _mm256_stream_si256
 
 typedef __m256i vector;
 
@@ -29,5 +30,5 @@ INLINE void narrow_halves(void *out, const void *in) {
 #include "copy/cast_loops.h"
 #include "copy/move_loops.h"
 
-const ndp_loops ndp_avx2_loops = {CAST_LOOPS, .move = move};
+const ndp_loops ndp_avx2_loops = {CAST_LOOPS, MOVE_LOOPS};
 #endif

@@ -13,6 +13,7 @@
 #define TARGET __attribute__((target(FEATURES ",prefer-vector-width=512")))
 #endif
 #define HALF_COUNT 16
+#define STREAM_STORE _mm512_stream_si512
 
 typedef __m512i vector;
 
@@ -36,5 +37,5 @@ INLINE void narrow_halves(void *out, const void *in) {
 #include "copy/cast_loops.h"
 #include "copy/move_loops.h"
 
-const ndp_loops ndp_avx512_loops = {CAST_LOOPS, .move = move};
+const ndp_loops ndp_avx512_loops = {CAST_LOOPS, MOVE_LOOPS};
 #endif

@@ -37,6 +37,12 @@ INLINE void store_lanes(char *to, int64_t step, vector lanes) {
     memcpy(to, &lanes, sizeof lanes);
 }
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+
+#define STREAM_STORE(to, line) _mm_stream_si128(to, (__m128i)(line))
+#endif
+
 #ifdef __aarch64__
 #include <arm_neon.h>
 
@@ -54,4 +60,4 @@ INLINE void narrow_halves(void *out, const void *in) {
 #include "copy/cast_loops.h"
 #include "copy/move_loops.h"
 
-const ndp_loops ndp_portable_loops = {CAST_LOOPS, .move = move};
+const ndp_loops ndp_portable_loops = {CAST_LOOPS, MOVE_LOOPS};

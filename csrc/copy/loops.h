@@ -5,6 +5,18 @@
 
 #include "copy/formats.h"
 
+enum { NDP_LINE = 64 }; /* the bytes in a cache line */
+
+static inline int64_t ndp_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t ndp_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Asks for `length` bytes, `offset` from `base`. They need not exist. */
+static inline __attribute__((always_inline)) void ndp_prefetch(const char *base, int64_t offset,
+                                                               int64_t length) {
+    for (int64_t i = 0; i < length; i += NDP_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(offset + i)));
+}
+
 /* What a loop needs to know beyond its types. */
 typedef union ndp_constants {
     struct {
@@ -53,6 +65,9 @@ typedef struct ndp_loops {
     /* Between a byte a scalar and whole groups of packed ones: 2 of 4 bits, or 4 of 6 bits. */
     ndp_loop pack4, unpack4, pack6, unpack6;
 
+    /* Copies whole lines to an aligned address, past the cache. Only on x86-64. */
+    ndp_loop stream;
+
     /* Copies items of `size` bytes. */
     void (*move)(const ndp_grid *to, const ndp_grid *from, int64_t rows, int64_t columns,
                  int64_t size);
@@ -65,5 +80,8 @@ extern const ndp_loops ndp_avx2_loops, ndp_avx512_loops;
 
 /* The loops of the instruction set in use. */
 const ndp_loops *ndp_current_loops(void);
+
+/* Whether this CPU writes a large block faster past the cache than through it. */
+bool ndp_streaming_pays(void);
 
 #endif

@@ -1,7 +1,8 @@
 /* A template: the loops that move items between layouts. It follows cast_loops.h.
 
    The including file defines `vector`, made of 16-byte lanes, and three functions on it: zip_low
-   and zip_high interleave items within each lane, and store_lanes stores the lanes a step apart. */
+   and zip_high interleave items within each lane, and store_lanes stores the lanes a step apart.
+   On x86-64 it also defines STREAM_STORE. */
 
 /* Two moves of `part` bytes cover any size from `part` to twice that. */
 INLINE void move_item(char *to, const char *from, int64_t size, int64_t part) {
@@ -46,7 +47,8 @@ TARGET static void move_singly(ndp_grid to, ndp_grid from, int64_t rows, int64_t
         return;                                                                                    \
     }
     PART(1)
-    PART(2) PART(4) PART(8) PART(16) PART(32)
+    PART(2)
+    PART(4) PART(8) PART(16) PART(32)
 #undef PART
         move_items(to, from, rows, columns, size, size);
 }
@@ -79,6 +81,9 @@ INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns,
     const int64_t tall = (int64_t)sizeof(vector) / size, wide = 16 / size;
     for (int64_t j = 0; j < columns; j += wide) {
         const int64_t column = j < columns - wide ? j : columns - wide;
+        for (int k = 0; k < wide; k++)
+            ndp_prefetch(from.data, (column + k + (wide > 4 ? wide : 8)) * from.column_step,
+                         rows * size + NDP_LINE - 1);
         for (int64_t i = 0; i < rows; i += tall) {
             const int64_t row = i < rows - tall ? i : rows - tall;
             transpose_block(to.data + row * to.row_step + column * size, to.row_step,
@@ -170,3 +175,16 @@ TARGET static void move(const ndp_grid *to, const ndp_grid *from, int64_t rows, 
     }
     move_singly(*to, *from, rows, columns, size);
 }
+
+#ifdef __x86_64__
+LOOP(stream) {
+    for (size_t i = 0; i < count * NDP_LINE; i += sizeof(vector)) {
+        vector line;
+        memcpy(&line, (const char *)in + i, sizeof line);
+        STREAM_STORE((void *)((char *)out + i), line);
+    }
+}
+#define MOVE_LOOPS NAMED(move), NAMED(stream)
+#else
+#define MOVE_LOOPS NAMED(move)
+#endif

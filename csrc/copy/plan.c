@@ -3,6 +3,9 @@
 /* In a copy without a cast, a contiguous run up to this long moves as one item. */
 enum { LONGEST_ITEM = 64 };
 
+/* Traffic beyond a core's own caches, and beyond the one that cores share. */
+enum { PREFETCHED_TRAFFIC = 4 << 20, STREAMED_TRAFFIC = 48 << 20 };
+
 /* Fills in `side`, and returns the step that a stride of 1 makes. Lanes that fill whole bytes need
    no unpacking if the bytes are copied `verbatim`. */
 static int64_t describe(ndp_side *side, ndp_scalar *scalar, const ndp_array *array, bool verbatim) {
@@ -87,4 +90,9 @@ void ndp_plan_init(ndp_plan *plan, const ndp_array *to, const ndp_array *from, u
         insert_axis(plan, (ndp_axis){lanes, plan->to.size, plan->from.size});
     merge_axes(plan);
     widen_items(plan);
+
+    if (__builtin_mul_overflow(plan->count, plan->to.size + plan->from.size, &plan->traffic))
+        plan->traffic = INT64_MAX;
+    plan->pace = plan->traffic < PREFETCHED_TRAFFIC ? NDP_CACHED : NDP_PREFETCHED;
+    if (plan->traffic >= STREAMED_TRAFFIC && ndp_streaming_pays()) plan->pace = NDP_STREAMED;
 }

@@ -17,11 +17,20 @@ typedef struct ndp_side {
     int packed_bits; /* or 0 */
 } ndp_side;
 
+/* How the copy treats memory, by its size. */
+typedef enum ndp_pace {
+    NDP_CACHED,     /* it may well all be in the cache */
+    NDP_PREFETCHED, /* it is asked for in advance */
+    NDP_STREAMED    /* and long rows are written past the cache */
+} ndp_pace;
+
 typedef struct ndp_plan {
     ndp_side to, from;
     ndp_cast cast;
-    int64_t count; /* of items */
-    int ndim;      /* at least 1 */
+    ndp_pace pace;
+    int64_t count;   /* of items */
+    int64_t traffic; /* the bytes read and written */
+    int ndim;        /* at least 1 */
     /* Outermost first, by the destination's steps, which are positive. Lanes make one more. */
     ndp_axis axes[NDP_MAX_DIMS + 1];
 } ndp_plan;

@@ -89,6 +89,17 @@ ndp_status ndp_copy_configure(ndp_error *error) {
 
 const ndp_loops *ndp_current_loops(void) { return configured()->loops; }
 
+/* An Intel server core has too few buffers for streaming stores, and does better by prefetching.
+   Arm cores notice a stream of stores by themselves. */
+bool ndp_streaming_pays(void) {
+#ifdef __x86_64__
+    configured();
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 const char *ndp_copy_isa(void) { return configured()->name; }
 
 int ndp_get_num_threads(void) {

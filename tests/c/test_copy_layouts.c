@@ -1,14 +1,11 @@
 /* Random pairs of layouts and dtypes, against a copy made one bit or byte at a time. Each array has
    a block of exactly its span, so a sanitizer sees any access beyond it. */
-#include <stdlib.h>
-
-#include "check.h"
-#include "copy/copy.h"
+#include "copy/plan.h"
+#include "copy_cases.h"
 #include "core/layout.h"
 
 enum { MAX_RANK = 5 };
 
-static ndp_error error;
 static uint64_t state = 1;
 
 static int64_t below(int64_t limit) {
@@ -29,13 +26,6 @@ typedef struct sample {
     uint8_t *block;
     int64_t block_size, origin; /* the first element's offset in the block */
 } sample;
-
-static void describe(ndp_loan *loan, void *data, int32_t ndim, int64_t *shape, int64_t *strides,
-                     DLDataType dtype, uint32_t flags) {
-    const DLTensor tensor = {data, NDP_CPU, ndim, dtype, shape, strides, 0};
-    ndp_loan_init(loan);
-    CHECK_OK(ndp_loan_describe(loan, &tensor, flags, &error));
-}
 
 /* Gives it a layout, in any axis order, with gaps and reversals, and no memory yet. */
 static void lay_out(sample *s, int32_t ndim, const int64_t *extents, DLDataType dtype,
@@ -62,7 +52,7 @@ static void lay_out(sample *s, int32_t ndim, const int64_t *extents, DLDataType 
     describe(&s->loan, s, ndim, shape, strides, dtype, flags);
     int64_t low, high;
     ndp_byte_span(&s->loan.array, &low, &high);
-    s->origin = below(2) - low;
+    s->origin = (one_in(4) ? 1 : 16 * below(4)) - low;
     s->block_size = s->origin + high;
 }
 
@@ -128,6 +118,19 @@ static DLDataType random_dtype(void) {
     return ndp_dtypes[one_in(2) ? NDP_ID_float32 : below(NDP_ID_handle)].dtype;
 }
 
+/* Half the time, treats memory as only a far larger copy would. */
+static void copy(ndp_array *to, const ndp_array *from) {
+    if (ndp_spans_overlap(to, from) || one_in(2)) {
+        CHECK_OK(ndp_copy(to, from, 0, &error));
+        return;
+    }
+    ndp_plan plan;
+    ndp_plan_init(&plan, to, from, 0);
+    plan.pace = one_in(3) ? NDP_PREFETCHED : NDP_STREAMED;
+    uint64_t misfit;
+    CHECK(ndp_plan_run(&plan, &misfit) == NDP_OK);
+}
+
 static void check_one(int32_t ndim, const int64_t *shape, bool overlapping) {
     DLDataType from_dtype = ndp_dtypes[below(NDP_ID_handle)].dtype;
     DLDataType to_dtype = one_in(2) ? from_dtype : random_dtype();
@@ -140,7 +143,7 @@ static void check_one(int32_t ndim, const int64_t *shape, bool overlapping) {
     place(&from, overlapping ? to.block : random_bytes(from.block_size));
 
     uint8_t *expected = expected_block(&to, &from);
-    CHECK_OK(ndp_copy(&to.loan.array, &from.loan.array, 0, &error));
+    copy(&to.loan.array, &from.loan.array);
     char detail[2048];
     snprintf(detail, sizeof detail, "%s %s flags %x to %s %s flags %x, shape %s",
              ndp_dtype_text(from_dtype).text, ndp_shape_text(ndim, from.loan.strides).text,
@@ -175,17 +178,25 @@ static void copies_of_many_tiles_match(void) { check_random(40 * rounds, 20000, 
 static void overlapping_copies_match(void) { check_random(500 * rounds, 200, true); }
 
 static void matrices_match(void) {
+    for (int i = 0; i < 60 * rounds; i++) check_one(2, LIST(1 + below(150), 1 + below(150)), false);
+}
+
+static void long_rows_match(void) {
     for (int i = 0; i < 60 * rounds; i++)
-        check_one(2, (int64_t[]){1 + below(150), 1 + below(150)}, false);
+        check_one(2, LIST(1 + below(3), 1000 + below(4000)), false);
+}
+
+static void run_all(void) {
+    RUN(small_copies_match);
+    RUN(copies_of_many_tiles_match);
+    RUN(overlapping_copies_match);
+    RUN(matrices_match);
+    RUN(long_rows_match);
 }
 
 /* An argument multiplies the number of cases. */
 int main(int argc, char **argv) {
     if (argc > 1) rounds = atoi(argv[1]);
-    CHECK_OK(ndp_copy_configure(&error));
-    RUN(small_copies_match);
-    RUN(copies_of_many_tiles_match);
-    RUN(overlapping_copies_match);
-    RUN(matrices_match);
+    with_each_isa(run_all);
     return 0;
 }

@@ -1,0 +1,108 @@
+#include "copy/tiling.h"
+
+#include <stdlib.h>
+
+enum {
+    FLAT_TILE_BYTES = 256 << 10,  /* nothing is read twice, so this only divides the work */
+    THIN_TILE_BYTES = 8 << 10,    /* stays in the first-level cache */
+    SQUARE_TILE_BYTES = 32 << 10, /* larger, as it must be several lines long both ways */
+    THIN = 4,                     /* items */
+    SHORT_ROW = 32                /* items; shorter rows are not worth a call to a loop each */
+};
+
+/* The axis to pair with the innermost, or -1 if there is no other. The copy is `transposed` if the
+   source's items are closer along that axis. */
+static int choose_row_axis(const ndp_plan *plan, bool *transposed) {
+    const int last = plan->ndim - 1;
+    const ndp_axis *axes = plan->axes;
+    int nearest = last;
+    for (int i = last - 1; i >= 0; i--)
+        if (axes[i].from_step && llabs(axes[i].from_step) < llabs(axes[nearest].from_step))
+            nearest = i;
+    *transposed = nearest != last;
+    const int row = *transposed ? nearest : last - 1;
+    if (row < 0 || axes[row].extent * axes[last].extent >= SHORT_ROW) return row;
+    /* Such tiny tiles would be all overhead. */
+    int longest = row;
+    for (int i = last - 1; i >= 0 && axes[longest].extent < SHORT_ROW; i--)
+        if (axes[i].extent > axes[longest].extent) longest = i;
+    *transposed = *transposed && longest == row;
+    return longest;
+}
+
+static void choose_buffers(ndp_tiling *tiling, const ndp_plan *plan, bool square) {
+    const ndp_axis *rows = &tiling->rows, *columns = &tiling->columns;
+    const bool casts = plan->cast.count > 0;
+    bool reads_in_place = columns->from_step == plan->from.size;
+    bool writes_in_place = columns->to_step == plan->to.size && !plan->to.packed_bits;
+    if (casts && rows->extent > 1 && columns->extent < SHORT_ROW) {
+        reads_in_place &= rows->from_step == columns->extent * plan->from.size;
+        writes_in_place &= rows->to_step == columns->extent * plan->to.size;
+    }
+    /* Long rows a power of two apart evict each other, so a large transpose is buffered too. */
+    const bool thrashes =
+        square && rows->extent * columns->extent * plan->to.size > SQUARE_TILE_BYTES;
+    tiling->gather =
+        plan->from.packed_bits || thrashes || ((casts || plan->to.packed_bits) && !reads_in_place);
+    tiling->scatter = casts && !writes_in_place;
+}
+
+static int64_t whole_lines(int64_t bytes) { return (bytes + NDP_LINE - 1) & -(int64_t)NDP_LINE; }
+
+static void choose_tile(ndp_tiling *tiling, const ndp_plan *plan, bool transposed, bool square) {
+    const int64_t gathered = tiling->gather * plan->from.size;
+    const int64_t scattered = tiling->scatter * plan->to.size;
+    int64_t rows = tiling->rows.extent, columns = tiling->columns.extent;
+    int64_t size = gathered + scattered, bytes = square ? SQUARE_TILE_BYTES : THIN_TILE_BYTES;
+    if (size == 0) {
+        size = ndp_max(plan->to.size, plan->from.size);
+        if (!transposed && columns >= SHORT_ROW) bytes = FLAT_TILE_BYTES;
+    }
+    if (rows * columns * size > bytes) {
+        /* Round lengths keep vector loops whole, and packed tiles on byte boundaries. */
+        const int scale = 63 - __builtin_clzll((uint64_t)(bytes / size));
+        const int64_t items = INT64_C(1) << scale;
+        const int64_t tall = transposed ? ndp_min(rows, INT64_C(1) << scale / 2) : 1;
+        const int64_t wide = items / tall;
+        columns = ndp_min(columns, wide & -(int64_t)(wide > NDP_LINE ? NDP_LINE : 8));
+        rows = ndp_min(rows, items / columns);
+        if (rows < tiling->rows.extent && rows > NDP_LINE) rows &= -(int64_t)NDP_LINE;
+    }
+    tiling->tile_rows = rows;
+    tiling->tile_columns = columns;
+    tiling->gather_bytes = whole_lines(rows * columns * gathered);
+    tiling->scratch_bytes = tiling->gather_bytes + whole_lines(rows * columns * scattered);
+}
+
+static ndp_axis in_tiles(ndp_axis axis, int64_t length) {
+    if (length == axis.extent) return (ndp_axis){1, 0, 0};
+    return (ndp_axis){(axis.extent - 1) / length + 1, axis.to_step * length,
+                      axis.from_step * length};
+}
+
+void ndp_tiling_init(ndp_tiling *tiling, const ndp_plan *plan) {
+    bool transposed;
+    const int row = choose_row_axis(plan, &transposed);
+    tiling->columns = plan->axes[plan->ndim - 1];
+    tiling->rows = row < 0 ? (ndp_axis){1, 0, 0} : plan->axes[row];
+    const bool square = transposed && ndp_min(tiling->rows.extent, tiling->columns.extent) > THIN;
+    choose_buffers(tiling, plan, square);
+    choose_tile(tiling, plan, transposed, square);
+
+    tiling->ndim = row < 0 ? 2 : plan->ndim;
+    tiling->row_axis = row < 0 ? 0 : row;
+    for (int i = 0; i < plan->ndim; i++) tiling->axes[i] = plan->axes[i];
+    tiling->axes[tiling->row_axis] = in_tiles(tiling->rows, tiling->tile_rows);
+    tiling->axes[tiling->ndim - 1] = in_tiles(tiling->columns, tiling->tile_columns);
+    tiling->tiles = 1;
+    for (int i = 0; i < tiling->ndim; i++) tiling->tiles *= tiling->axes[i].extent;
+}
+
+/* They cannot if each row of each tile is a run that starts on a byte. */
+bool ndp_tiles_share_bytes(const ndp_plan *plan) {
+    const int bits = plan->to.packed_bits, last = plan->ndim - 1;
+    if (!bits) return false;
+    int64_t starts = plan->to.start;
+    for (int i = 0; i < last; i++) starts |= plan->axes[i].to_step;
+    return plan->axes[last].to_step != 1 || (starts & 7) * bits % 8 != 0;
+}
