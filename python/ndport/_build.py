@@ -1,0 +1,89 @@
+"""Compiles a kernel library from source and loads it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from . import _build_cache
+from ._build_compiler import Compiler
+
+if TYPE_CHECKING:
+    from ._operators import Namespace
+
+__all__ = ["get_include", "load_inline"]
+
+
+def source_root() -> Path:
+    """Return the csrc folder: inside the package when installed, two levels up in a checkout."""
+    package = Path(__file__).resolve().parent
+    installed = package / "csrc"
+    checkout = package.parent.parent / "csrc"
+    for root in (installed, checkout):
+        if (root / "include" / "ndport" / "base.h").is_file():
+            return root
+    raise FileNotFoundError(f"ndport's headers are missing from {installed}; reinstall ndport")
+
+
+def get_include() -> str:
+    """Return the folder to pass to a compiler's `-I`, for `#include <ndport/kernel.h>`."""
+    return str(source_root() / "include")
+
+
+def load_inline(
+    source: str,
+    language: Literal["c", "c++", "cuda"] = "c",
+    *,
+    flags: Iterable[str | os.PathLike[str]] = (),
+) -> Namespace:
+    """Compile the kernel library in `source`, load it, and return its namespace of operators.
+
+    The compiler is `$CC`, `$CXX` or `$CUDACXX`, else the one on `PATH`. `flags` follow ndport's
+    own on its command line, so they can override those and name libraries to link.
+
+    The build is cached in `$NDPORT_CACHE_DIR` (by default `~/.cache/ndport`), and is repeated
+    when the source, a header that it includes, the flags or the compiler change.
+
+    Raises RuntimeError if there is no compiler, or with the compiler's message if the build fails.
+    """
+    from ._operators import load_library
+
+    return load_library(build(source, language, flags))
+
+
+def build(source: str, language: str, flags: Iterable[str | os.PathLike[str]] = ()) -> Path:
+    """Return the shared library built from `source`, compiling it unless it is cached."""
+    if not isinstance(source, str):
+        raise TypeError(
+            f"source must be the text of a program, got {type(source).__name__}; "
+            "for a file, pass Path(name).read_text()"
+        )
+    include = Path(get_include())
+    compiler = Compiler(language, include, checked_flags(flags))
+    # The ABI version is a macro in these headers.
+    headers = sorted(path for path in include.glob("ndport/*") if path.is_file())
+    entry = _build_cache.Entry([source, *compiler.identity(), *map(_build_cache.digest, headers)])
+    if library := entry.library():
+        return library
+    with entry.workspace() as workspace:
+        if library := entry.library():
+            return library
+        source_file = entry.keep(workspace, f"kernel{compiler.suffix}", source)
+        output = compiler.run(source_file, workspace)
+        library = entry.publish(workspace, output.library, output.inputs)
+    if output.messages:
+        warnings.warn(f"compiling {source_file}:\n{output.messages}", RuntimeWarning, stacklevel=3)
+    return library
+
+
+def checked_flags(flags: Iterable[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(flags, (str, bytes)) or not isinstance(flags, Iterable):
+        raise TypeError(f"flags must be a list of strings, such as ['-O2', '-g'], got {flags!r}")
+    words = [os.fspath(flag) if isinstance(flag, os.PathLike) else flag for flag in flags]
+    for word in words:
+        if not isinstance(word, str):
+            raise TypeError(f"flags must hold strings, got {word!r}")
+    return words

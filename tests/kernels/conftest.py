@@ -1,0 +1,36 @@
+"""A private cache, and ndport's C sources compiled once for the programs that link them."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture(scope="module", autouse=True)
+def module_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NDPORT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def config():
+    """Gives the words that `python -m ndport config` prints."""
+
+    def words(*options):
+        command = [sys.executable, "-m", "ndport", "config", *options]
+        return shlex.split(subprocess.check_output(command, text=True))
+
+    return words
+
+
+@pytest.fixture(scope="session")
+def core(config, tmp_path_factory):
+    """The objects and flags that link ndport into a program without Python."""
+    folder, flags = tmp_path_factory.mktemp("core"), config("--source-flags")
+    archive = folder / "core.o"
+    subprocess.run(
+        ["cc", "-r", "-nostdlib", "-o", archive, *config("--sources"), *flags], check=True
+    )
+    return [archive, *flags]
