@@ -54,3 +54,4 @@ $(OUT)/fuzz_%: fuzz_%.c $(OUT)/libndport.a
 	@$(COMPILE) -fsanitize=fuzzer $< $(OUT)/libndport.a -lm -ldl -o $@
 
 -include $(wildcard $(OUT)/*.d $(OUT)/*/*.d)
+-include $(wildcard *.mk)
