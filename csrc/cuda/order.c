@@ -4,12 +4,6 @@
 
 #define PER_THREAD_HANDLE ((cu_stream)2)
 
-/* We call no entry point of the per-thread kind, so NULL is the legacy default stream. */
-cu_stream ndp_cuda_handle(DLDevice device, void *stream) {
-    void *handle = ndp_stream_handle(device, stream);
-    return handle == NDP_DEFAULT_STREAM ? NULL : handle;
-}
-
 static ndp_status find_capture(ndp_cuda_queue *queue, ndp_error *error) {
     cu_enum capture;
     NDP_TRY(NDP_CU(error, cuStreamGetCaptureInfo, queue->handle, &capture, NULL, &queue->graph,
@@ -24,7 +18,8 @@ static ndp_status find_capture(ndp_cuda_queue *queue, ndp_error *error) {
 }
 
 ndp_status ndp_cuda_open(ndp_cuda_queue *queue, DLDevice device, void *stream, ndp_error *error) {
-    queue->handle = ndp_cuda_handle(device, stream);
+    /* We call no entry point of the per-thread kind, so NULL is the legacy default stream. */
+    queue->handle = ndp_stream_handle(device, stream);
     if (!queue->handle || queue->handle == PER_THREAD_HANDLE) {
         NDP_TRY(ndp_cuda_primary(device, &queue->context, error));
     } else {

@@ -12,9 +12,6 @@ typedef struct ndp_cuda_queue {
     bool pushed;
 } ndp_cuda_queue;
 
-/* The driver's handle of a stream that is not NULL. */
-cu_stream ndp_cuda_handle(DLDevice device, void *stream);
-
 /* Loads the driver. After a failure there is nothing to close. */
 ndp_status ndp_cuda_open(ndp_cuda_queue *queue, DLDevice device, void *stream, ndp_error *error);
 void ndp_cuda_close(ndp_cuda_queue *queue);

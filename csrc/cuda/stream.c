@@ -48,10 +48,9 @@ void *ndp_stream_from_handle(DLDevice device, void *handle) {
                                                                         : handle;
 }
 
-/* CUDA's numbers are its handles. 1 rather than NULL is the legacy stream also to a kernel that was
-   compiled with per-thread default streams. */
 void *ndp_stream_handle(DLDevice device, void *stream) {
-    return stream ? (void *)(intptr_t)ndp_stream_number(device, stream) : NULL;
+    const int64_t number = ndp_stream_number(device, stream);
+    return number > LEGACY_NUMBER ? (void *)(intptr_t)number : NULL;
 }
 
 static void **choice_for(DLDevice device) {

@@ -38,7 +38,7 @@ int64_t ndp_stream_number(DLDevice device, void *stream);
    a device without streams. */
 void *ndp_stream_from_handle(DLDevice device, void *handle);
 
-/* The native handle on which to launch. */
+/* The native handle on which to launch: NULL for the default stream. */
 void *ndp_stream_handle(DLDevice device, void *stream);
 
 /* The stream that this thread chose for `device`, or NULL. */

@@ -73,7 +73,7 @@ static ndp_status copy_with_host(ndp_launch *launch, ndp_array *destination, ndp
 
 static ndp_status copy_on_device(const ndp_launch *launch, const ndp_array *destination,
                                  const ndp_array *source, ndp_error *error) {
-    const cu_stream stream = ndp_cuda_handle(launch->device, launch->stream);
+    const cu_stream stream = ndp_stream_handle(launch->device, launch->stream);
     if (!ndp_spans_overlap(destination, source)) return enqueue(destination, source, stream, error);
     const int64_t nbytes = ndp_nbytes(source);
     const ndp_spec spec = {
@@ -139,6 +139,6 @@ ndp_status ndp_cuda_fill(ndp_array *destination, const void *element, size_t wid
     ndp_status status = ndp_launch_use(&launch, destination, true, error);
     if (status == NDP_OK)
         status =
-            set(destination, element, width, ndp_cuda_handle(launch.device, launch.stream), error);
+            set(destination, element, width, ndp_stream_handle(launch.device, launch.stream), error);
     return ndp_launch_end(&launch, status, error);
 }
