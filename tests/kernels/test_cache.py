@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -249,3 +250,28 @@ def test_an_unsafe_default_folder_gives_way_to_a_temporary_one(tmp_path, monkeyp
     assert "will not outlast this process: other users can write to" in result.stderr
     assert not Path(result.stdout.strip()).parents[1].exists()
     assert not list((tmp_path / "ndport").iterdir())
+
+
+DRIVER_WITH_THREE_GPUS = """
+static const int capabilities[] = {90, 86, 90};
+int cuInit(unsigned flags) { return flags; }
+int cuDeviceGetCount(int *out) { return *out = 3, 0; }
+int cuDeviceGet(int *out, int index) { return *out = index, 0; }
+int cuDeviceGetAttribute(int *out, int which, int device) {
+    *out = which == 75 ? capabilities[device] / 10 : capabilities[device] % 10;
+    return which != 75 && which != 76;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "targets"), [([], {"sm_86", "sm_90"}), (["-arch=sm_80"], {"sm_80"})]
+)
+def test_cuda_builds_target_the_visible_gpus_unless_told_otherwise(tmp_path, flags, targets):
+    build(DRIVER_WITH_THREE_GPUS, "c", ["-fvisibility=default"]).rename(tmp_path / "libcuda.so.1")
+    script = f"import ndport._build as b; b.build('', 'cuda', {[*flags, '--dryrun']})"
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
+    result = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False
+    )
+    assert set(re.findall(r"ptxas .*-arch=(sm_\d+)", result.stderr)) == targets

@@ -1,0 +1,273 @@
+/* Writing kernels as plain C++17 functions. Header-only, with nothing to link.
+
+       static void scale(ndp::View<const float, 1> x, double k, ndp::View<float, 1> y) {
+           for (int64_t i = 0; i < x.size(); i++) y(i) = k * x(i);
+       }
+
+       NDP_LIBRARY(demo, lib) {
+           ndp_def(lib, "scale(Tensor{float32 [n]} x, float k=2.0) -> Tensor{float32 [n]}");
+           ndp::impl(lib, "scale", NDP_KEY_CPU, scale);
+       } */
+#ifndef NDPORT_KERNEL_HPP
+#define NDPORT_KERNEL_HPP
+
+#include <memory>
+
+#include "typed.hpp"
+
+namespace ndp {
+
+/* What a kernel learns of its call by taking `const ndp::Call &` first. */
+class Call {
+  public:
+    explicit Call(const ndp_call &call)
+        : Call(call.op, call.keys_below, call.device, call.stream) {}
+    Call(const ndp_op *called, ndp_keyset below, DLDevice place, void *current)
+        : op_(called), keys_below_(below), device_(place), stream_(current) {}
+
+    Op op() const { return Op(op_); }
+
+    /* The call's keys under the one that chose this kernel, for a layer to redispatch with. */
+    ndp_keyset keys_below() const { return keys_below_; }
+
+    /* Of the tensors, else the Device argument, else the CPU. Pinned memory counts as the CPU. */
+    DLDevice device() const { return device_; }
+
+    /* The stream to launch on. NULL on the CPU, and for a device's default stream. */
+    void *stream() const { return stream_; }
+
+  private:
+    const ndp_op *op_;
+    ndp_keyset keys_below_;
+    DLDevice device_;
+    void *stream_;
+};
+
+namespace detail {
+
+inline bool is_returned(const ndp_param &result) {
+    return !(result.flags & (NDP_PARAM_DECLARED | NDP_PARAM_ALIAS));
+}
+
+NDP_COLD_ inline void check_kernel(const ndp_signature &signature, const std::vector<Slot> &params,
+                                   const std::vector<Slot> &returned, bool layer) {
+    const SignatureCheck check(signature, "the kernel");
+    const size_t args = size_t(signature.arg_count), results = size_t(signature.result_count);
+    std::vector<size_t> taken, expected;
+    for (size_t i = 0; i < results; i++) {
+        if (layer || returned.size() == results || is_returned(signature.results[i]))
+            expected.push_back(i);
+        else if (signature.results[i].flags & NDP_PARAM_DECLARED)
+            taken.push_back(i);
+    }
+    check.count("returns", returned.size(), expected.size(), "result");
+    check.count("takes", params.size(), args + taken.size(), "parameter",
+                taken.empty() ? "" : ": the arguments, then the declared results");
+
+    for (size_t i = 0; i < args; i++) {
+        check.argument(params[i], i);
+        if (params[i].traits & WRITES && !(signature.args[i].flags & NDP_PARAM_WRITTEN))
+            check.refuse(std::string("could write to argument ") + signature.args[i].name +
+                         ": take a TensorRef or a View of const, or declare it Tensor(a!)");
+    }
+    for (size_t i = 0; i < taken.size(); i++) check.result(params[args + i], taken[i]);
+    for (size_t i = 0; i < expected.size(); i++) check.result(returned[i], expected[i]);
+}
+
+/* The first value with this tag, looking into lists too. */
+inline const ndp_value *find_value(const ndp_value *values, uint32_t count, uint32_t tag) {
+    for (const ndp_value *value = values; value != values + count; value++) {
+        if (value->tag == tag) return value;
+        if (value->tag != NDP_LIST) continue;
+        if (const ndp_value *item = find_value(value->as.items, value->length, tag)) return item;
+    }
+    return nullptr;
+}
+
+/* What the runtime would have put in an ndp_call. */
+inline Call direct_call(const ndp_op *op, ndp_keyset below, const ndp_value *args, uint32_t count) {
+    DLDevice device = {kDLCPU, 0};
+    if (const ndp_value *tensor = find_value(args, count, NDP_TENSOR))
+        device = ndp_array_tensor(tensor->as.tensor)->device;
+    else if (const ndp_value *named = find_value(args, count, NDP_DEVICE))
+        device = named->as.device;
+    const DLDeviceType type = device.device_type;
+    if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost)
+        return {op, below, {kDLCPU, 0}, nullptr};
+    return {op, below, device, ndp_current_stream(device)};
+}
+
+[[noreturn]] NDP_COLD_ inline void blame(const ndp_op *op, int index, const Error &error) {
+    const ndp_signature &signature = *ndp_op_signature(op);
+    const std::string name = index < signature.arg_count ? signature.args[index].name : "a result";
+    throw Error(error.status, name + ": " + error.what());
+}
+
+template <class P>
+auto parameter(const ndp_op *op, const ndp_value *values, int index) {
+    static_assert(!std::is_lvalue_reference_v<P> || std::is_const_v<std::remove_reference_t<P>>,
+                  "a kernel takes its parameters by value or by const reference");
+    try {
+        return BoxOf<P>::unbox(values[index]);
+    } catch (const Error &error) {
+        blame(op, index, error);
+    }
+}
+
+/* The entry points of a kernel F that returns R and takes Params, after a Call if TakesCall. */
+template <class F, bool TakesCall, class R, class... Params>
+class Adapter {
+    using Returned = typename AsTuple<R>::type;
+    static constexpr int param_count = sizeof...(Params), returned_count = Results<R>::count;
+
+  public:
+    static ndp_kernel describe(F *function, bool layer) {
+        ndp_kernel kernel = {boxed, function, nullptr, 0, layer ? check<true> : check<false>};
+        if constexpr (!(Results<R>::traits & NESTED)) {
+            kernel.typed = reinterpret_cast<void (*)()>(static_cast<DirectKernel>(direct));
+            kernel.typed_id = direct_kernel_id;
+        }
+        return kernel;
+    }
+
+  private:
+    template <size_t... I>
+    static Returned invoke(void *context, const ndp_op *op, const Call *call,
+                           const ndp_value *values, std::index_sequence<I...>) {
+        (void)op, (void)call, (void)values;
+        const auto run = [&]() -> R {
+            const F &function = *static_cast<const F *>(context);
+            if constexpr (TakesCall)
+                return function(*call, parameter<Params>(op, values, I)...);
+            else
+                return function(parameter<Params>(op, values, I)...);
+        };
+        if constexpr (std::is_void_v<R>)
+            return run(), Returned();
+        else
+            return Returned(run());
+    }
+
+    static ndp_status direct(void *context, const ndp_op *op, [[maybe_unused]] ndp_keyset below,
+                             const ndp_value *args, ndp_value *results, ndp_error *error) noexcept {
+        try {
+            std::optional<Call> call;
+            if constexpr (TakesCall) call = direct_call(op, below, args, param_count);
+            Returned returned = invoke(context, op, call ? &*call : nullptr, args,
+                                       std::make_index_sequence<param_count>());
+            hand_over(returned, results, std::make_index_sequence<returned_count>());
+            return NDP_OK;
+        } catch (...) {
+            return report_caught(ndp_op_signature(op)->name, error);
+        }
+    }
+
+    template <size_t... I>
+    static void hand_over(Returned &returned, ndp_value *results, std::index_sequence<I...>) {
+        (void)returned, (void)results;
+        /* Boxing can throw, so every result is boxed before any gives up its reference. */
+        [[maybe_unused]] Arena unused;
+        ((results[I] = Box<std::tuple_element_t<I, Returned>>::box(std::get<I>(returned), unused)),
+         ...);
+        (disown(std::get<I>(returned)), ...);
+    }
+
+    static int boxed(ndp_call *call) noexcept {
+        try {
+            ndp_value values[param_count + 1] = {};
+            int count = 0;
+            for (; count < call->arg_count && count < param_count; count++)
+                values[count] = call->args[count];
+            /* Only a kernel that both takes and returns results has to ask which are which. */
+            const bool mixed =
+                returned_count != call->result_count && param_count - count != call->result_count;
+            const ndp_param *results = mixed ? ndp_op_signature(call->op)->results : nullptr;
+            for (int i = 0; count < param_count; i++)
+                if (!mixed || results[i].flags & NDP_PARAM_DECLARED)
+                    values[count++] = call->results[i];
+
+            const Call described(*call);
+            const Returned returned = invoke(call->context, call->op, &described, values,
+                                             std::make_index_sequence<param_count>());
+            return set_results(call, results, returned, std::make_index_sequence<returned_count>());
+        } catch (...) {
+            return report_caught(ndp_op_signature(call->op)->name, call->error);
+        }
+    }
+
+    template <size_t... I>
+    static ndp_status set_results(ndp_call *call, const ndp_param *mixed, const Returned &returned,
+                                  std::index_sequence<I...>) {
+        (void)returned;
+        [[maybe_unused]] Arena arena;
+        const ndp_value values[] = {
+            Box<std::tuple_element_t<I, Returned>>::box(std::get<I>(returned), arena)...,
+            ndp_value_none()};
+        for (int index = 0, next = 0; next < returned_count; index++) {
+            if (mixed && !is_returned(mixed[index])) continue;
+            if (const ndp_status status = ndp_set_result(call, index, values[next++]))
+                return status;
+        }
+        return NDP_OK;
+    }
+
+    template <bool Layer>
+    static ndp_status check(const ndp_signature *signature, ndp_error *error) noexcept {
+        try {
+            check_kernel(*signature, Slots<std::tuple<Params...>>::list(), Results<R>::list(),
+                         Layer);
+            return NDP_OK;
+        } catch (...) {
+            return report_caught(nullptr, error);
+        }
+    }
+};
+
+template <class F, class R, class... Params>
+struct AdapterFor {
+    using type = Adapter<F, false, R, Params...>;
+};
+template <class F, class R, class... Params>
+struct AdapterFor<F, R, const Call &, Params...> {
+    using type = Adapter<F, true, R, Params...>;
+};
+template <class F, class R, class... Params>
+struct AdapterFor<F, R, Call, Params...> : AdapterFor<F, R, const Call &, Params...> {};
+
+/* Only for decltype. A mutable lambda matches none, as kernels run on several threads at once. */
+template <class F, class R, class... Params>
+AdapterFor<F, R, Params...> adapter_for(R (*)(Params...));
+template <class F, class R, class Class, class... Params>
+AdapterFor<F, R, Params...> adapter_for(R (Class::*)(Params...) const);
+template <class F, class Class>
+auto adapter_for(const Class &) -> decltype(adapter_for<F>(&Class::operator()));
+
+} // namespace detail
+
+/* Registers a function or lambda as the kernel of "name", "name.overload" or "other::name".
+
+   It takes the schema's arguments in order, then a writable tensor for each result whose dtype and
+   shape the schema declares, and returns the other results (several as a std::tuple). Or it takes
+   only the arguments and returns every result. Either may start with `const ndp::Call &`.
+   A layer's kernel must do the second, as its results come from the keys below.
+
+   Throws ndp::Error if the signature does not fit the schema, which in an NDP_LIBRARY block stops
+   the library loading. An exception that leaves the kernel fails the call. `function` is kept for
+   good. */
+template <class F>
+void impl(ndp_library *library, const char *name, ndp_key key, F function) {
+    using Adapter = typename decltype(detail::adapter_for<F>(function))::type;
+    if (!name) detail::raise(NDP_VALUE_ERROR, "a typed kernel needs an operator's name");
+    if constexpr (std::is_pointer_v<F>)
+        if (!function) throw Error(NDP_VALUE_ERROR, name + std::string(": the kernel is NULL"));
+    auto kept = std::make_unique<F>(std::move(function));
+    const ndp_kernel kernel = Adapter::describe(kept.get(), key > NDP_KEY_META);
+    ndp_error error;
+    if (ndp_add_kernel(library, name, key, &kernel, nullptr, &error))
+        detail::raise(error.status, error.message);
+    (void)kept.release();
+}
+
+} // namespace ndp
+
+#endif
