@@ -17,7 +17,6 @@ static inline void fill(ndp_array *array, const ndp_array *from, ndp_storage *st
     atomic_init(&array->refs, 1);
     array->flags = from->flags & NDP_F_INHERITED;
     array->dynamism = NDP_STATIC;
-    array->room_taken = false;
 }
 
 ndp_status ndp_array_new_root(ndp_loan *loan, size_t extra, ndp_array **out, ndp_error *error) {

@@ -34,7 +34,6 @@ struct ndp_array {
     _Atomic uint32_t refs; /* of a view; the first array on a storage lives as long as that does */
     uint16_t flags;
     uint8_t dynamism;
-    bool room_taken;
     void *room[4]; /* for an interpreter's object, which then needs no allocation of its own */
 };
 

@@ -40,6 +40,8 @@ static ndp_status construct(const ndp_spec *spec, ndp_loan *loan, size_t extra, 
     if (!(spec->flags & NDP_F_PLACEHOLDER)) loan->array.flags &= (uint16_t)~NDP_F_PLACEHOLDER;
     NDP_TRY(ndp_array_new_root(loan, extra, out, error));
     (*out)->dynamism = (uint8_t)spec->dynamism;
+    if (spec->capacity > loan->array.size) (*out)->storage->capacity = spec->capacity;
+    if (loan->array.size == 0) (*out)->tensor.data = NULL;
     if (spec->dim_order) {
         memcpy(ndp_array_order(*out), spec->dim_order, (size_t)spec->ndim);
         (*out)->flags |= NDP_F_HAS_ORDER;
@@ -59,7 +61,8 @@ static ndp_status allocate_inline(const ndp_spec *spec, ndp_loan *loan, size_t n
                                   size_t alignment, ndp_array **out, ndp_error *error) {
     NDP_TRY(construct(spec, loan, nbytes + alignment - 1, out, error));
     void *data = ndp_align_up(ndp_array_order(*out) + spec->ndim, alignment);
-    (*out)->tensor.data = (*out)->storage->base = data;
+    (*out)->storage->base = data;
+    if (loan->array.size) (*out)->tensor.data = data;
     if (spec->zeroed) memset(data, 0, nbytes);
     return NDP_OK;
 }
@@ -76,7 +79,9 @@ ndp_status ndp_spec_allocate(const ndp_spec *spec, const ndp_allocator *allocato
 
     const size_t alignment =
         spec->alignment > NDP_DEFAULT_ALIGNMENT ? spec->alignment : NDP_DEFAULT_ALIGNMENT;
-    const int64_t nbytes = ndp_nbytes(&loan.array);
+    const int64_t count = spec->capacity > loan.array.size ? spec->capacity : loan.array.size;
+    const int64_t nbytes = ndp_bytes_for(count, ndp_array_bits(&loan.array));
+    if (nbytes < 0) return BAD_VALUE("a capacity of %" PRId64 " does not fit in int64", count);
     if (!allocator && spec->dynamism == NDP_UNBOUNDED)
         loan.owner_flags = NDP_OWNER_GROWABLE | (uint32_t)__builtin_ctzll(alignment)
                                                     << NDP_OWNER_ALIGNMENT_SHIFT;

@@ -15,6 +15,7 @@ typedef struct ndp_spec {
     uint32_t flags;           /* among NDP_F_INHERITED */
     ndp_dynamism dynamism;
     size_t alignment; /* of new memory; at least 64 is given */
+    int64_t capacity; /* of new memory, in elements, if that is more than the shape has */
     bool zeroed;      /* new memory is filled with zero bytes */
 } ndp_spec;
 

@@ -67,18 +67,19 @@ ndp_status ndp_validate(ndp_loan *loan, ndp_error *error) {
         return ndp_dtype_check(tensor->dtype, NDP_BUFFER_ERROR, error);
     if (NDP_UNLIKELY(array->flags & NDP_F_PADDED)) NDP_TRY(check_padding(array, error));
 
-    /* Nearly every tensor is too small to overflow, which one OR of its numbers shows: with extents
-       and size below 2**18 and strides in [0, 2**18), the span is below 2**42 elements of at most
-       2**20 bytes. Any other takes the exact check. */
-    uint64_t size = 1, seen = 0;
+    /* The span is at most size * largest stride * element bytes, so adding up their bit lengths
+       clears nearly every tensor. The rest, and any that is empty or runs backwards, take the exact
+       check. */
+    uint64_t size = 1, extents = 0, strides = 1;
     for (int32_t axis = 0; axis < tensor->ndim; axis++) {
-        size *= (uint64_t)loan->shape[axis];
-        seen |= size | ((uint64_t)loan->shape[axis] - 1) | (uint64_t)loan->strides[axis];
+        extents |= -(uint64_t)__builtin_mul_overflow(size, (uint64_t)loan->shape[axis], &size) |
+                   ((uint64_t)loan->shape[axis] - 1);
+        strides |= (uint64_t)loan->strides[axis];
     }
     array->size = (int64_t)size;
-    /* Up to 16 bytes an element, the same holds for numbers below 2**26. */
-    if (NDP_UNLIKELY(seen >> (tensor->dtype.lanes == 1 ? 26 : 18)))
-        NDP_TRY(check_large(loan, ndp_array_bits(array), error));
+    const int span_bits = 128 - __builtin_clzll(extents | size | 1) - __builtin_clzll(strides) +
+                          (tensor->dtype.lanes == 1 ? 4 : 20);
+    if (NDP_UNLIKELY(span_bits > 62)) NDP_TRY(check_large(loan, ndp_array_bits(array), error));
 
     if (NDP_UNLIKELY(size == 0 || (array->flags & NDP_F_PLACEHOLDER))) {
         tensor->data = NULL;

@@ -46,9 +46,12 @@ static ndp_status advance(ndp_array *view, int64_t offset, ndp_error *error) {
     return NDP_OK;
 }
 
-ndp_status ndp_view_index(const ndp_array *source, int32_t count, const ndp_index *indices,
-                          ndp_loan *view, ndp_error *error) {
-    const DLTensor *from = &source->tensor;
+ndp_status ndp_view_index(ndp_loan *view, int32_t count, const ndp_index *indices,
+                          ndp_error *error) {
+    int64_t shape[NDP_MAX_DIMS], strides[NDP_MAX_DIMS];
+    DLTensor original;
+    ndp_copy_tensor(&original, shape, strides, &view->array.tensor);
+    const DLTensor *from = &original;
     int32_t kinds[4] = {0};
     for (int32_t i = 0; i < count; i++) kinds[indices[i].kind]++;
     const int32_t named = kinds[NDP_INDEX_INTEGER] + kinds[NDP_INDEX_SLICE];
@@ -59,7 +62,6 @@ ndp_status ndp_view_index(const ndp_array *source, int32_t count, const ndp_inde
     if (from->ndim - kinds[NDP_INDEX_INTEGER] + kinds[NDP_INDEX_NEW_AXIS] > NDP_MAX_DIMS)
         return BAD_INDEX("the result would have more than %d axes", NDP_MAX_DIMS);
 
-    ndp_loan_borrow(view, source);
     int32_t axis = 0, rank = 0;
     uint64_t offset = 0; /* wraps only for an empty array, which has no first element */
     for (const ndp_index *index = indices; index < indices + count; index++) {
@@ -88,8 +90,8 @@ ndp_status ndp_view_index(const ndp_array *source, int32_t count, const ndp_inde
             /* A step can be huge only where it is never taken; there, keep the stride. */
             int64_t stepped, in_bits;
             if (length == 0 || __builtin_mul_overflow(stride, index->step, &stepped) ||
-                ((length == 1 || source->size == 0) &&
-                 __builtin_mul_overflow(stepped, ndp_array_bits(source), &in_bits)))
+                ((length == 1 || view->array.size == 0) &&
+                 __builtin_mul_overflow(stepped, ndp_array_bits(&view->array), &in_bits)))
                 stepped = stride;
             view->strides[rank++] = stepped;
         }

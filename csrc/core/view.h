@@ -16,10 +16,9 @@ typedef struct ndp_index {
     int64_t start, stop, step;
 } ndp_index;
 
-/* Indexes `source` into the started loan `view`, which borrows from it. Fails with NDP_INDEX_ERROR,
-   or with NDP_VALUE_ERROR if the result would start inside a byte. */
-ndp_status ndp_view_index(const ndp_array *source, int32_t count, const ndp_index *indices,
-                          ndp_loan *view, ndp_error *error);
+/* Fails with NDP_INDEX_ERROR, or with NDP_VALUE_ERROR if the result would start inside a byte. */
+ndp_status ndp_view_index(ndp_loan *loan, int32_t count, const ndp_index *indices,
+                          ndp_error *error);
 
 /* Negative axes count from the end. */
 ndp_status ndp_view_permute(ndp_loan *loan, int32_t count, const int64_t *axes, ndp_error *error);
