@@ -47,7 +47,7 @@ class BuildPy(build_py):
 
     def run(self) -> None:
         super().run()
-        for name in files("*/*", "include") + files("*", *PYTHON_FREE):
+        for name in files("**/*.*", "include", *PYTHON_FREE):
             target = Path(self.build_lib, "ndport", name)
             self.mkpath(str(target.parent))
             self.copy_file(name, str(target))
@@ -55,7 +55,7 @@ class BuildPy(build_py):
 
 core = Extension(
     "ndport._core",
-    sources=["csrc/binding/_core.pyx", *files("*.c", "binding", *PYTHON_FREE)],
+    sources=["csrc/binding/_core.pyx", *files("**/*.c", "binding", *PYTHON_FREE)],
     depends=files("**/*.h", "."),
     include_dirs=["csrc", "csrc/include"],
     define_macros=[("_GNU_SOURCE", "1")],

@@ -10,6 +10,7 @@
 #define NDPORT_NDPORT_H
 
 #include "base.h"
+#include "ops.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,0 +1,35 @@
+/* Reading torch tensors through symbols found at run time. Everything here needs the GIL. */
+#ifndef NDP_BINDING_TORCH_READER_H
+#define NDP_BINDING_TORCH_READER_H
+
+#include "binding/reader.h"
+
+/* Finds the symbols in the loaded library at `path`. `get_storage` is Tensor.untyped_storage, and
+   `gpu` the device type of what torch calls "cuda". Returns the name of a missing symbol, or NULL.
+   Called once, before any of the functions below. */
+const char *ndpy_torch_link(const char *path, PyObject *get_storage, PyObject *storage_type,
+                            int gpu);
+
+/* The pointer that the fast route takes to be the tensor's TensorImpl. */
+void *ndpy_torch_impl(PyObject *tensor);
+
+/* The fast route alone. It answers only for plain tensors: NDPY_NOT_ARRAY leaves the rest, and
+   every error message, to the safe route. */
+ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan);
+
+/* Turns the fast route on, once it has proved itself. */
+void ndpy_torch_trust(void);
+
+/* The dlopen handle of torch's library if the fast route is on, else NULL. */
+void *ndpy_torch_library(void);
+
+extern PyTypeObject *ndpy_torch_storage_type;
+
+static inline bool ndpy_is_torch_storage(PyObject *object) {
+    return Py_TYPE(object) == ndpy_torch_storage_type;
+}
+
+/* Whether a tensor's elements lie within a storage of `nbytes` that starts at `base`. */
+bool ndpy_fits_storage(const ndp_array *array, uintptr_t base, int64_t nbytes);
+
+#endif
