@@ -1,0 +1,70 @@
+"""The cost of one exchange, on a 4x4 float32 unless the name says otherwise."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+import numpy as np
+import torch
+import tvm_ffi
+from harness import Case, Contender
+
+import ndport as nd
+
+
+def import_time(module: str) -> Contender:
+    code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+    command = [sys.executable, "-c", code]
+    return lambda calls: sum(float(subprocess.check_output(command)) for _ in range(calls))
+
+
+def cases() -> Iterator[Case]:
+    array = np.ones((4, 4), np.float32)
+    names = {
+        "from_dlpack": nd.from_dlpack,
+        "convert": nd.convert,
+        "np_from_dlpack": np.from_dlpack,
+        "tvm_from_dlpack": tvm_ffi.from_dlpack,
+        "from_numpy": torch.from_numpy,
+        "array": array,
+        "tensor": torch.ones(4, 4),
+        "jax_array": jnp.ones((4, 4), jnp.float32).block_until_ready(),
+        "ours": nd.from_dlpack(array),
+        "theirs": tvm_ffi.from_dlpack(array),
+        "huge_array": np.empty((16384, 16384), np.float32),
+        "huge_tensor": torch.empty(16384, 16384),
+    }
+    for kind, name, target in [
+        ("NumPy array", "array", 2.5),
+        ("torch tensor", "tensor", 1.5),
+        ("JAX array", "jax_array", 4),
+    ]:
+        peers = {
+            "np.from_dlpack": f"np_from_dlpack({name})",
+            "tvm_ffi.from_dlpack": f"tvm_from_dlpack({name})",
+        }
+        yield Case(f"from_dlpack({kind})", f"from_dlpack({name})", peers, names, target)
+    yield Case(
+        'convert(tensor, "numpy")',
+        "convert(tensor, 'numpy')",
+        {"tensor.numpy": "tensor.numpy()"},
+        names,
+        2.5,
+    )
+    yield Case(
+        'convert(array, "torch")',
+        "convert(array, 'torch')",
+        {"torch.from_numpy": "from_numpy(array)"},
+        names,
+        1,
+    )
+    export = "{}.__dlpack__(max_version=(1, 0))".format
+    peers = {"NumPy": export("array"), "tvm_ffi": export("theirs")}
+    yield Case("NDArray.__dlpack__", export("ours"), peers, names, 1)
+    for kind, name in [("NumPy array", "array"), ("torch tensor", "tensor")]:
+        peers = {"ndport at 4x4": f"from_dlpack({name})"}
+        yield Case(f"from_dlpack(1 GiB {kind})", f"from_dlpack(huge_{name})", peers, names)
+    yield Case(
+        "import ndport", import_time("ndport"), {"import numpy": import_time("numpy")}, {}, 5
+    )
