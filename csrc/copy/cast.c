@@ -75,8 +75,9 @@ static bool clamp_integers(chain *c, int to) {
 static void to_integer(chain *c, int to, uint32_t options) {
     const int stored = to == NDP_ID_int4 ? NDP_ID_int8 : to == NDP_ID_uint4 ? NDP_ID_uint8 : to;
     if (is_float(c->id)) {
-        append_native(c, stored);
-        clamp_integers(c, to);
+        ndp_constants *constants = append(c, c->loops->native[c->id][stored], stored);
+        constants->integers.low = ndp_smallest_integer(to);
+        constants->integers.high = ndp_largest_integer(to);
     } else {
         const bool clamps = options & (NDP_COPY_SATURATE | NDP_COPY_CHECK_RANGE);
         if (clamps && clamp_integers(c, to) && !(options & NDP_COPY_SATURATE)) {

@@ -55,19 +55,26 @@ STORED(float64, double);
         EACH(from, from, x < low ? low : x > high ? high : x)                                      \
     }
 
-/* C leaves a float out of range undefined, so only values in range are converted. `high` + 1 is a
-   power of two, which a float holds exactly even where it cannot hold `high`. */
-#define TRUNCATE(from, to, low, high)                                                              \
-    INLINE to##_t truncate_##from##_to_##to(from##_s x) {                                          \
-        const from##_s bottom = (from##_s)(low), top = (from##_s)((high) / 2 + 1) * 2;             \
-        const from##_s below = x < top ? x : 0;                                                    \
-        const from##_s inside = below > bottom ? below : bottom;                                   \
-        return (to##_t)((to##_t)inside | (x >= top ? (high) : 0));                                 \
+/* C leaves a float out of range undefined, so only values in range are converted. A float holds a
+   shorter integer's bounds exactly. Of any other's, it holds the power of two past the largest. */
+#define TRUNCATE(from, to, largest)                                                                \
+    INLINE to##_t truncate_##from##_to_##to(from##_s x, from##_s low, from##_s high) {             \
+        if (sizeof(to##_t) < sizeof x) {                                                           \
+            const from##_s number = x == x ? x : 0;                                                \
+            const from##_s capped = number < high ? number : high;                                 \
+            return (to##_t)(capped > low ? capped : low);                                          \
+        }                                                                                          \
+        const from##_s past = (from##_s)(largest / 2 + 1) * 2, below = x < past ? x : 0;           \
+        return (to##_t)((to##_t)(below > low ? below : low) | (x >= past ? largest : 0));          \
     }                                                                                              \
-    MAP(from##_to_##to, from, to, truncate_##from##_to_##to(x))
+    LOOP(from##_to_##to) {                                                                         \
+        const from##_s low = (from##_s)constants->integers.low;                                    \
+        const from##_s high = (from##_s)constants->integers.high;                                  \
+        EACH(from, to, truncate_##from##_to_##to(x, low, high))                                    \
+    }
 #define TRUNCATE_BOTH(bits, from)                                                                  \
-    TRUNCATE(from, int##bits, INT##bits##_MIN, INT##bits##_MAX)                                    \
-    TRUNCATE(from, uint##bits, 0, UINT##bits##_MAX)
+    TRUNCATE(from, int##bits, INT##bits##_MAX)                                                     \
+    TRUNCATE(from, uint##bits, UINT##bits##_MAX)
 
 #define FROM_FLOAT(from)                                                                           \
     TO_BOOL_AND_FLOATS(from)                                                                       \

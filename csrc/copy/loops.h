@@ -44,7 +44,8 @@ typedef struct ndp_grid {
 enum { NDP_WIDTHS = 4 };
 
 typedef struct ndp_loops {
-    /* By dtype row, for the types that C has: [from][to]. */
+    /* By dtype row, for the types that C has: [from][to]. Floats become integers within the
+ bounds in the constants. */
     ndp_loop native[NDP_DTYPE_COUNT][NDP_DTYPE_COUNT];
     ndp_loop clamp[NDP_DTYPE_COUNT];
 

@@ -48,7 +48,9 @@ TARGET static void move_singly(ndp_grid to, ndp_grid from, int64_t rows, int64_t
     }
     PART(1)
     PART(2)
-    PART(4) PART(8) PART(16) PART(32)
+    PART(4)
+    PART(8)
+    PART(16) PART(32)
 #undef PART
         move_items(to, from, rows, columns, size, size);
 }
@@ -95,6 +97,15 @@ INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns,
 
 /* Planes from interleaved channels, and back. `channels` is a constant, so these vectorise. */
 #define CHANNEL_LOOPS(type)                                                                        \
+    INLINE bool pick_##type(ndp_grid to, ndp_grid from, int64_t rows, int64_t count,               \
+                            int channels) {                                                        \
+        for (int64_t row = 0; row < rows; row++) {                                                 \
+            type *restrict plane = (type *)shifted(to, row, 0).data;                               \
+            const type *restrict mixed = (const type *)shifted(from, row, 0).data;                 \
+            for (int64_t i = 0; i < count; i++) plane[i] = mixed[i * channels];                    \
+        }                                                                                          \
+        return true;                                                                               \
+    }                                                                                              \
     INLINE void split_##type(type *restrict a, type *restrict b, type *restrict c,                 \
                              type *restrict d, const type *restrict mixed, int64_t count,          \
                              int channels) {                                                       \
@@ -142,7 +153,12 @@ INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns,
                 const type *restrict in = (const type *)shifted(from, row, 0).data;                \
                 for (int64_t i = 0; i < columns; i++) out[i] = in[-i];                             \
             }                                                                                      \
-        } else if (from.row_step != SIZE || rows < 2 || columns < 2) {                             \
+        } else if (rows == 1 || from.row_step != SIZE) {                                           \
+            if (columns < 32) return false;                                                        \
+            if (from.column_step == 2 * SIZE) return pick_##type(to, from, rows, columns, 2);      \
+            if (from.column_step == 3 * SIZE) return pick_##type(to, from, rows, columns, 3);      \
+            return false;                                                                          \
+        } else if (columns < 2) {                                                                  \
             return false;                                                                          \
         } else if (rows <= 4 && from.column_step == rows * SIZE) {                                 \
             BY_CHANNELS(split_##type, to.data, to.row_step, from.data, columns, rows);             \
@@ -150,6 +166,8 @@ INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns,
             BY_CHANNELS(merge_##type, from.data, from.column_step, to.data, rows, columns);        \
         } else if (rows * SIZE >= (int64_t)sizeof(vector) && columns * SIZE >= 16) {               \
             transpose(to, from, rows, columns, SIZE);                                              \
+        } else if (rows * SIZE >= 16 && columns * SIZE >= 16) { /* too short for this vector */    \
+            ndp_portable_loops.move(&to, &from, rows, columns, SIZE);                              \
         } else {                                                                                   \
             return false;                                                                          \
         }                                                                                          \

@@ -3,8 +3,8 @@
 /* In a copy without a cast, a contiguous run up to this long moves as one item. */
 enum { LONGEST_ITEM = 64 };
 
-/* Traffic beyond a core's own caches, and beyond the one that cores share. */
-enum { PREFETCHED_TRAFFIC = 4 << 20, STREAMED_TRAFFIC = 48 << 20 };
+/* Traffic beyond a core's own caches, well beyond them, and beyond the one that cores share. */
+enum { SPILLING_TRAFFIC = 1 << 20, LARGE_TRAFFIC = 4 << 20, STREAMED_TRAFFIC = 48 << 20 };
 
 /* Fills in `side`, and returns the step that a stride of 1 makes. Lanes that fill whole bytes need
    no unpacking if the bytes are copied `verbatim`. */
@@ -66,6 +66,15 @@ static void widen_items(ndp_plan *plan) {
     plan->ndim--;
 }
 
+static ndp_pace choose_pace(const ndp_plan *plan) {
+    if (plan->traffic >= STREAMED_TRAFFIC && ndp_streaming_pays()) return NDP_STREAMED;
+    /* In a single step, loads and stores overlap by themselves for as long as any cache helps. */
+    const bool one_step =
+        plan->cast.count <= 1 && plan->axes[plan->ndim - 1].from_step == plan->from.size;
+    return plan->traffic < (one_step ? LARGE_TRAFFIC : SPILLING_TRAFFIC) ? NDP_CACHED
+                                                                         : NDP_PREFETCHED;
+}
+
 void ndp_plan_init(ndp_plan *plan, const ndp_array *to, const ndp_array *from, uint32_t options) {
     const DLTensor *out = &to->tensor, *in = &from->tensor;
     const int64_t bits = out->dtype.bits * out->dtype.lanes;
@@ -93,6 +102,5 @@ void ndp_plan_init(ndp_plan *plan, const ndp_array *to, const ndp_array *from, u
 
     if (__builtin_mul_overflow(plan->count, plan->to.size + plan->from.size, &plan->traffic))
         plan->traffic = INT64_MAX;
-    plan->pace = plan->traffic < PREFETCHED_TRAFFIC ? NDP_CACHED : NDP_PREFETCHED;
-    if (plan->traffic >= STREAMED_TRAFFIC && ndp_streaming_pays()) plan->pace = NDP_STREAMED;
+    plan->pace = choose_pace(plan);
 }

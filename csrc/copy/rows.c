@@ -92,7 +92,10 @@ bool ndp_copy_rows(const ndp_plan *plan, ndp_grid out, ndp_grid in, int64_t rows
         columns * out.column_step >= 2 * STREAM_BYTES)
         return copy_streaming(plan, out, in, rows, columns, misfit);
 #endif
-    if (plan->pace != NDP_CACHED && length >= 2 * NDP_LINE)
+    /* On short rows prefetching costs more than it saves, unless a transpose has spread them out.
+     */
+    const int64_t shortest = (memory & NDP_READS_MEMORY ? 4 : 1) * NDP_LINE;
+    if (plan->pace != NDP_CACHED && length >= shortest)
         return copy_prefetching(plan, out, in, rows, columns, memory, misfit);
     if (!plan->cast.count) {
         plan->cast.loops->move(&out, &in, rows, columns, plan->to.size);

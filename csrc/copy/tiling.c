@@ -5,7 +5,7 @@
 enum {
     FLAT_TILE_BYTES = 256 << 10,  /* nothing is read twice, so this only divides the work */
     THIN_TILE_BYTES = 8 << 10,    /* stays in the first-level cache */
-    SQUARE_TILE_BYTES = 32 << 10, /* larger, as it must be several lines long both ways */
+    SQUARE_TILE_BYTES = 16 << 10, /* larger, as it must be several lines long both ways */
     THIN = 4,                     /* items */
     SHORT_ROW = 32                /* items; shorter rows are not worth a call to a loop each */
 };
