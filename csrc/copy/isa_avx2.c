@@ -14,6 +14,11 @@ typedef __m256i vector;
 
 NDP_X86_ZIPS(_mm256)
 
+INLINE vector load_lanes(const char *from, int64_t step) {
+    const vector low = _mm256_castsi128_si256(_mm_loadu_si128((const void *)from));
+    return _mm256_inserti128_si256(low, _mm_loadu_si128((const void *)(from + step)), 1);
+}
+
 INLINE void store_lanes(char *to, int64_t step, vector lanes) {
     _mm_storeu_si128((void *)to, _mm256_castsi256_si128(lanes));
     _mm_storeu_si128((void *)(to + step), _mm256_extracti128_si256(lanes, 1));

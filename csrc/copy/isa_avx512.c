@@ -19,6 +19,13 @@ typedef __m512i vector;
 
 NDP_X86_ZIPS(_mm512)
 
+INLINE vector load_lanes(const char *from, int64_t step) {
+    vector lanes = _mm512_castsi128_si512(_mm_loadu_si128((const void *)from));
+    lanes = _mm512_inserti32x4(lanes, _mm_loadu_si128((const void *)(from + step)), 1);
+    lanes = _mm512_inserti32x4(lanes, _mm_loadu_si128((const void *)(from + 2 * step)), 2);
+    return _mm512_inserti32x4(lanes, _mm_loadu_si128((const void *)(from + 3 * step)), 3);
+}
+
 INLINE void store_lanes(char *to, int64_t step, vector lanes) {
     _mm_storeu_si128((void *)to, _mm512_castsi512_si128(lanes));
     _mm_storeu_si128((void *)(to + step), _mm512_extracti32x4_epi32(lanes, 1));

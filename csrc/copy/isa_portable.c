@@ -32,6 +32,13 @@ typedef uint8_t vector __attribute__((vector_size(16)));
 DEFINE_ZIP(zip_low, 0)
 DEFINE_ZIP(zip_high, 8)
 
+INLINE vector load_lanes(const char *from, int64_t step) {
+    (void)step;
+    vector lanes;
+    memcpy(&lanes, from, sizeof lanes);
+    return lanes;
+}
+
 INLINE void store_lanes(char *to, int64_t step, vector lanes) {
     (void)step;
     memcpy(to, &lanes, sizeof lanes);

@@ -1,8 +1,13 @@
 /* A template: the loops that move items between layouts. It follows cast_loops.h.
 
-   The including file defines `vector`, made of 16-byte lanes, and three functions on it: zip_low
-   and zip_high interleave items within each lane, and store_lanes stores the lanes a step apart.
-   On x86-64 it also defines STREAM_STORE. */
+   The including file defines `vector`, made of 16-byte lanes, and four functions on it: zip_low and
+   zip_high interleave items within each lane, and load_lanes and store_lanes move lanes that are a
+   step apart. On x86-64 it also defines STREAM_STORE. */
+
+#include <stdlib.h>
+
+/* Columns further apart than this are a matrix too large to be in the nearest caches. */
+enum { FAR_STEP = 1024 };
 
 /* Two moves of `part` bytes cover any size from `part` to twice that. */
 INLINE void move_item(char *to, const char *from, int64_t size, int64_t part) {
@@ -50,19 +55,38 @@ TARGET static void move_singly(ndp_grid to, ndp_grid from, int64_t rows, int64_t
     PART(2)
     PART(4)
     PART(8)
-    PART(16) PART(32)
+    PART(16)
+    PART(32)
 #undef PART
-        move_items(to, from, rows, columns, size, size);
+    move_items(to, from, rows, columns, size, size);
 }
 
-/* Reads a vector from each of 16 / size columns. Interleaving the first half of them with the
-   second, once for each halving of that count, transposes the square in every lane. */
+/* A block is a square of items for each lane, and the squares lie along a row or down a column.
+   Along a row makes whole stores, which is faster, but has a line of the source open for every item
+   in a vector. Of small items that would be more lines than a cache set holds. */
+INLINE bool lies_along_row(int size) { return size >= 4; }
+
+INLINE int64_t block_rows(int size) {
+    return (lies_along_row(size) ? 16 : (int64_t)sizeof(vector)) / size;
+}
+
+INLINE int64_t block_columns(int size) {
+    return (lies_along_row(size) ? (int64_t)sizeof(vector) : 16) / size;
+}
+
+/* Interleaving the first half of the vectors with the second, once for each halving of their
+   number, transposes the square in every lane. */
 INLINE void transpose_block(char *to, int64_t row_step, const char *from, int64_t column_step,
                             int size) {
     const int side = 16 / size;
     vector now[16], next[16];
 #pragma GCC unroll 16
-    for (int i = 0; i < side; i++) memcpy(&now[i], from + i * column_step, sizeof(vector));
+    for (int i = 0; i < side; i++) {
+        if (lies_along_row(size))
+            now[i] = load_lanes(from + i * column_step, side * column_step);
+        else
+            memcpy(&now[i], from + i * column_step, sizeof(vector));
+    }
 #pragma GCC unroll 4
     for (int round = 0; round < __builtin_ctz((unsigned)side); round++) {
 #pragma GCC unroll 8
@@ -74,23 +98,31 @@ INLINE void transpose_block(char *to, int64_t row_step, const char *from, int64_
         for (int i = 0; i < side; i++) now[i] = next[i];
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < side; i++) store_lanes(to + i * row_step, side * row_step, now[i]);
+    for (int i = 0; i < side; i++) {
+        if (lies_along_row(size))
+            memcpy(to + i * row_step, &now[i], sizeof(vector));
+        else
+            store_lanes(to + i * row_step, side * row_step, now[i]);
+    }
 }
 
 /* For a source whose columns are contiguous, and at least one block each way. A last block that
    would stick out is moved back, and writes some items twice. */
 INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns, int size) {
-    const int64_t tall = (int64_t)sizeof(vector) / size, wide = 16 / size;
+    const int64_t tall = block_rows(size), wide = block_columns(size);
+    /* Each block asks for its share of the columns that come next. */
+    const bool far = llabs(from.column_step) > FAR_STEP;
+    const int64_t share = far ? (wide * tall + rows - 1) / rows : 0;
     for (int64_t j = 0; j < columns; j += wide) {
-        const int64_t column = j < columns - wide ? j : columns - wide;
-        for (int k = 0; k < wide; k++)
-            ndp_prefetch(from.data, (column + k + (wide > 4 ? wide : 8)) * from.column_step,
-                         rows * size + NDP_LINE - 1);
+        const int64_t column = ndp_min(j, columns - wide);
+        int64_t fetched = far ? 0 : wide;
         for (int64_t i = 0; i < rows; i += tall) {
-            const int64_t row = i < rows - tall ? i : rows - tall;
-            transpose_block(to.data + row * to.row_step + column * size, to.row_step,
-                            from.data + column * from.column_step + row * size, from.column_step,
-                            size);
+            for (const int64_t due = ndp_min(fetched + share, wide); fetched < due; fetched++)
+                ndp_prefetch(from.data, (column + wide + fetched) * from.column_step,
+                             rows * size + NDP_LINE - 1);
+            const int64_t row = ndp_min(i, rows - tall);
+            transpose_block(shifted(to, row, column).data, to.row_step,
+                            shifted(from, row, column).data, from.column_step, size);
         }
     }
 }
@@ -164,7 +196,7 @@ INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns,
             BY_CHANNELS(split_##type, to.data, to.row_step, from.data, columns, rows);             \
         } else if (columns <= 4 && to.row_step == columns * SIZE) {                                \
             BY_CHANNELS(merge_##type, from.data, from.column_step, to.data, rows, columns);        \
-        } else if (rows * SIZE >= (int64_t)sizeof(vector) && columns * SIZE >= 16) {               \
+        } else if (rows >= block_rows(SIZE) && columns >= block_columns(SIZE)) {                   \
             transpose(to, from, rows, columns, SIZE);                                              \
         } else if (rows * SIZE >= 16 && columns * SIZE >= 16) { /* too short for this vector */    \
             ndp_portable_loops.move(&to, &from, rows, columns, SIZE);                              \

@@ -6,6 +6,7 @@ enum {
     FLAT_TILE_BYTES = 256 << 10,  /* nothing is read twice, so this only divides the work */
     THIN_TILE_BYTES = 8 << 10,    /* stays in the first-level cache */
     SQUARE_TILE_BYTES = 16 << 10, /* larger, as it must be several lines long both ways */
+    ALIASING_STEP = 512,          /* rows a multiple of this apart crowd into a few cache sets */
     THIN = 4,                     /* items */
     SHORT_ROW = 32                /* items; shorter rows are not worth a call to a loop each */
 };
@@ -39,9 +40,10 @@ static void choose_buffers(ndp_tiling *tiling, const ndp_plan *plan, bool square
         reads_in_place &= rows->from_step == columns->extent * plan->from.size;
         writes_in_place &= rows->to_step == columns->extent * plan->to.size;
     }
-    /* Long rows a power of two apart evict each other, so a large transpose is buffered too. */
-    const bool thrashes =
-        square && rows->extent * columns->extent * plan->to.size > SQUARE_TILE_BYTES;
+    /* A transpose is buffered too if its rows would not stay in the cache until they are full. */
+    const bool thrashes = square &&
+                          rows->extent * columns->extent * plan->to.size > 2 * SQUARE_TILE_BYTES &&
+                          (plan->pace != NDP_CACHED || rows->to_step % ALIASING_STEP == 0);
     tiling->gather =
         plan->from.packed_bits || thrashes || ((casts || plan->to.packed_bits) && !reads_in_place);
     tiling->scatter = casts && !writes_in_place;
