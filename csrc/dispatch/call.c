@@ -300,8 +300,11 @@ const ndp_kernel *ndp_resolve(const ndp_op *op, ndp_route route, ndp_keyset keys
                               const ndp_value *args, ndp_keyset *keys_below) {
     ndp_plan plan;
     /* With the route a constant, the compiler drops the other routes' branches. */
-    if (NDP_LIKELY(route == NDP_ROUTE_CALL ? ndp_select_usual(op, NDP_ROUTE_CALL, 0, args, &plan)
-                                           : ndp_select_usual(op, route, keys, args, &plan)))
+    if (NDP_LIKELY(route == NDP_ROUTE_CALL)) {
+        if (NDP_LIKELY(ndp_select_usual(op, NDP_ROUTE_CALL, 0, args, &plan)))
+            return typed_kernel(op, &plan, args, keys_below);
+    } else if (ndp_select_usual(op, route, keys, args, &plan)) {
         return typed_kernel(op, &plan, args, keys_below);
+    }
     return resolve_any(op, route, keys, args, keys_below);
 }
