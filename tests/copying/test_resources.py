@@ -64,14 +64,9 @@ def test_threads_start_only_for_a_large_copy_and_only_as_many_as_allowed(check):
 
 
 @pytest.mark.parametrize("name", ["NDPORT_NUM_THREADS", "NDPORT_ISA"])
-def test_a_malformed_variable_is_named(run_python, name):
-    script = """
-        try:
-            import ndport
-        except ValueError as error:
-            print(error)
-    """
-    assert f"{name} is 'many', expected" in run_python(script, **{name: "many"}).stdout
+def test_a_malformed_variable_is_named_and_ignored(run_python, name):
+    warning = run_python(PRELUDE + "large_copy()", **{name: "many"}).stderr
+    assert f"RuntimeWarning: {name} is 'many', expected" in warning
 
 
 @pytest.mark.usefixtures("four_threads")
