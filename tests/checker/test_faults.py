@@ -1,6 +1,7 @@
 """Every check can fail: each is shown a library with the fault that it looks for."""
 
 import gc
+import sys
 
 import pytest
 
@@ -14,6 +15,7 @@ from ndport._check.worker import judge, plan
 
 pytestmark = pytest.mark.usefixtures("toy")
 
+HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 OUT, OWNING, IN = (
     "producer table.export table.view",
     "producer table.export",
@@ -158,7 +160,7 @@ def results(fault, patterns):
 def test_without_a_fault_only_what_the_toy_lacks_is_reported():
     report = check("checker.toy:sound")
     assert {r.case: r.verdict for r in report.results if r.verdict is not Verdict.PASS} == {
-        "producer.lifetime.without_gil": Verdict.ABSENT,
+        **({"producer.lifetime.without_gil": Verdict.ABSENT} if HAS_GIL else {}),
         **{
             f"table.view.dtype.{name}": Verdict.ABSENT
             for name in ("int4", "uint4", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")

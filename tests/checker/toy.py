@@ -9,11 +9,10 @@ import os
 import threading
 from ctypes import addressof, c_char_p, c_int64, c_void_p, py_object, pythonapi
 
-import ml_dtypes
 import numpy as np
 
 from ndport._check.abi import Legacy, Table, Tensor, Versioned, dense_strides
-from ndport._check.samples import DTYPES
+from ndport._check.samples import DTYPES, numpy_dtype
 
 READ_ONLY, IS_COPIED, IS_PADDED = 1, 2, 4
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -132,7 +131,7 @@ class Library:
     def to_numpy(self, array):
         if array.dtype not in NAMES or (array.dtype[1] < 8 and not array.flags & IS_PADDED):
             raise NotImplementedError
-        dtype = np.dtype(getattr(ml_dtypes, NAMES[array.dtype], NAMES[array.dtype]))
+        dtype = numpy_dtype(NAMES[array.dtype])
         if not math.prod(array.shape):
             return np.empty(array.shape, dtype)
         first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(array.address), "u1")

@@ -7,10 +7,9 @@ a fault in the producer cannot hide the same fault in the consumer.
 import pkgutil
 from typing import Any, ClassVar
 
-import ml_dtypes
 import numpy as np
 
-from .samples import Values
+from .samples import Values, numpy_dtype
 
 
 class NumPy:
@@ -51,8 +50,8 @@ class Torch:
         name = str(array.dtype).removeprefix("torch.")
         if name == "bfloat16" or name.startswith("float8"):
             bits = array.view(getattr(self._torch, f"int{8 * array.element_size()}"))
-            return bits.numpy().view(getattr(ml_dtypes, name))
-        if hasattr(ml_dtypes, name) or name.startswith("float4"):
+            return bits.numpy().view(numpy_dtype(name))
+        if not hasattr(np, name):
             raise NotImplementedError(f"torch cannot show the values of {name}")
         return array.numpy()
 

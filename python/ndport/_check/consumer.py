@@ -211,7 +211,7 @@ class _AnswersLegacy(Offer):
         return super().__dlpack__(**{**keywords, "max_version": None})
 
 
-class _HasOnlyStream(Offer):
+class _LegacyProducer(Offer):
     def __dlpack__(self, *, stream: object = None) -> object:  # type: ignore[override]
         return super().__dlpack__(stream=stream)
 
@@ -329,7 +329,7 @@ def cases(subject: Subject) -> Iterator[tuple[str, Case]]:
     yield "capsule_renamed", capsule_renamed
     yield "foreign_device", foreign_device
     yield "version.legacy_answer", partial(old_producer, kind=_AnswersLegacy)
-    yield "version.legacy_signature", partial(old_producer, kind=_HasOnlyStream)
+    yield "version.legacy_signature", partial(old_producer, kind=_LegacyProducer)
     yield "keyword.copy_true", partial(copy_keyword, copy=True)
     yield "keyword.copy_false", partial(copy_keyword, copy=False)
     yield "keyword.copy_false_offset", partial(copy_keyword, copy=False, lead=4)

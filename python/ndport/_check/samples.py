@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -31,6 +30,15 @@ DTYPES: dict[str, DType] = {
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if hasattr(np, name):
+        return np.dtype(name)
+    # Importing it takes longer than most runs of a few cases do.
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
     """Zeros on the 256-byte boundary that DLPack asks for, so that no library has cause to copy."""
     kind = np.dtype(dtype)
@@ -54,7 +62,7 @@ def plain() -> Values:
 def of_dtype(name: str) -> Values:
     """Eight finite values that use the type's whole width, so that narrowing shows."""
     code, bits, _ = DTYPES[name]
-    values = aligned((8,), getattr(ml_dtypes, name, name))
+    values = aligned((8,), numpy_dtype(name))
     if name == "bool":
         values[[0, 3, 4]] = True
     elif code in (2, 4, 5):
@@ -108,7 +116,7 @@ def contents(values: Values) -> Contents:
 def _shown(element: int, dtype: DType) -> str:
     if dtype not in _NAMES:
         return hex(element)
-    kind = np.dtype(getattr(ml_dtypes, _NAMES[dtype], _NAMES[dtype]))
+    kind = numpy_dtype(_NAMES[dtype])
     return str(np.frombuffer(element.to_bytes(kind.itemsize, "little"), kind)[0])
 
 

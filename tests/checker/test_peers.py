@@ -1,0 +1,71 @@
+"""What the checker finds in the real libraries, and the page that is generated from it."""
+
+import functools
+import runpy
+from pathlib import Path
+
+import pytest
+
+from ndport._check.report import Verdict
+from ndport._check.rules import Rule
+from ndport._check.runner import check
+
+DOCS = Path(__file__).parents[2] / "docs"
+CRASH, BREACH, WARNING, ABSENT = Verdict.CRASH, Verdict.BREACH, Verdict.WARNING, Verdict.ABSENT
+
+KNOWN = {
+    "torch": [
+        ("consumer.layout.negative_strides", CRASH, None, "SIGABRT"),
+        ("table.import.layout.negative_strides", CRASH, None, "SIGABRT"),
+        ("consumer.readonly", WARNING, Rule.IGNORED_READ_ONLY, "READ_ONLY flag is lost"),
+        ("producer.keyword.copy_true", BREACH, Rule.EXPORT_COPY, "IS_COPIED"),
+        ("producer.special.negative_view", BREACH, Rule.TENSOR, "is -2.0, and came out as 2.0"),
+        ("producer.special.zero_tensor", BREACH, Rule.TENSOR, "data is NULL"),
+        ("table.export.special.conjugate_view", BREACH, Rule.TENSOR, "(1-2j)"),
+        ("table.import.malformed.zero_lanes", BREACH, Rule.TABLE_IMPORT, "deleter never ran"),
+        ("table.allocator.row_major", Verdict.PASS, None, ""),
+    ],
+    "numpy": [
+        ("consumer.malformed.null_shape", CRASH, None, "SIGSEGV"),
+        ("producer.special.masked", WARNING, Rule.EXPORT_ERROR, "exported"),
+        ("producer.dtype.bfloat16", ABSENT, None, "BufferError"),
+        ("producer.lifetime.without_gil", ABSENT, None, "waits for the GIL"),
+        ("table.published", ABSENT, None, "no exchange table"),
+    ],
+    "jax": [
+        ("consumer.lifetime.null_deleter", CRASH, None, "SIGABRT"),
+        ("consumer.dtype.int64", BREACH, Rule.SAME_DATA, "int64 came out as int32"),
+        ("consumer.keyword.copy_true", BREACH, Rule.IMPORT_COPY, "shared"),
+        ("producer.flags.readonly", WARNING, Rule.FLAGS, "legacy struct"),
+        ("consumer.layout.gaps", ABSENT, None, "refused"),
+    ],
+    "pyarrow": [
+        ("producer.layout.fractional_stride", BREACH, Rule.TENSOR, "element 1 is 2.0"),
+        ("producer.special.array_with_nulls", WARNING, Rule.EXPORT_ERROR, "nulls"),
+    ],
+    "tvm_ffi": [
+        ("consumer.malformed.float4_of_8_bits", BREACH, Rule.SUBBYTE_WIDTH, "accepted"),
+        ("consumer.malformed.negative_extent", WARNING, Rule.TENSOR, "accepted"),
+    ],
+}
+
+report_of = functools.cache(check)
+
+
+@pytest.mark.parametrize("target", KNOWN)
+def test_the_known_faults_are_found_and_sound_behaviour_passes(target):
+    results = {result.case: result for result in report_of(target).results}
+    for case, verdict, rule, text in KNOWN[target]:
+        assert (results[case].verdict, results[case].rule) == (verdict, rule), results[case]
+        assert text in results[case].detail
+    sound = "producer.dtype.int32", "producer.lifetime.released", "consumer.zero_copy"
+    assert [results[case].verdict for case in sound] == [Verdict.PASS] * 3
+    assert [r for r in results.values() if r.verdict in (Verdict.ERROR, Verdict.HANG)] == []
+
+
+def test_the_page_has_what_the_checker_finds_in_torch():
+    """Only torch's version is pinned, so only its section must be the same everywhere."""
+    script = runpy.run_path(str(DOCS / "compatibility.py"))
+    page = (DOCS / "compatibility.md").read_text()
+    assert script["findings"](report_of("torch")).partition("\n")[2] in page
+    assert script["rules"]() in page
