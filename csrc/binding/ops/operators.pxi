@@ -1,4 +1,196 @@
-# Operators, as Python sees them.
+# Operators. A call itself runs in operator.c; this is the class around it.
 
-cdef uint64_t key_bits(object keys) except? 0:
-    raise NotImplementedError("dispatch keys")
+include "ops/declarations.pxi"
+include "ops/keys.pxi"
+include "ops/schema.pxi"
+include "ops/libraries.pxi"
+include "ops/namespaces.pxi"
+include "ops/profile.pxi"
+
+
+cdef object glue(str name):
+    """A module of the package that only some calls need, and that is imported for the first."""
+    return __import__(f"ndport.{name}", fromlist=["*"])
+
+
+@cython.final
+cdef class Operator:
+    """An operator: call it with the arguments of its schema, from any framework.
+
+    Get one from Library.define, find_op, load_library or ndport.ops.
+    """
+
+    cdef ndpy_operator state
+    cdef readonly dict _extras  # what autograd and tracing keep for each operator
+    cdef object __weakref__
+
+    def __init__(self):
+        raise TypeError("an Operator comes from Library.define, find_op or load_library")
+
+    def __cinit__(self, token=None):
+        if token is not operator_objects:
+            raise TypeError("an Operator comes from Library.define, find_op or load_library")
+
+    @property
+    def name(self):
+        """The qualified name: "demo::scale", or "demo::scale.overload"."""
+        return self.state.op.schema.signature.name.decode()
+
+    @property
+    def schema(self):
+        """The schema, as it was written."""
+        return self.state.op.schema.signature.schema.decode(errors="replace")
+
+    @property
+    def release_gil(self):
+        """Whether other threads run during a native kernel. Turn it off for very short ones."""
+        return self.state.release_gil
+
+    @release_gil.setter
+    def release_gil(self, value):
+        if type(value) is not bool:
+            raise TypeError(f"release_gil is {type_name(value)}, expected True or False")
+        self.state.release_gil = value
+
+    def __call__(self, *args, **keywords):
+        return PyVectorcall_Call(self, args, keywords)
+
+    def call_boxed(self, args, /):
+        """Calls with a list of the arguments in the schema's order, and lists the results."""
+        if not isinstance(args, (list, tuple)):
+            raise TypeError(f"{self.name}: call_boxed got {type_name(args)}, expected a list")
+        result = ndpy_operator_call(self, NDP_ROUTE_CALL, 0, tuple(args), ())
+        return [result] if self.state.op.schema.signature.result_count == 1 else list(result or ())
+
+    def call_with_key(self, key, /, *args, **keywords):
+        """Calls the kernel for `key`, whatever keys the arguments and the thread have."""
+        return ndpy_operator_call(self, NDP_ROUTE_WITH_KEY, <uint64_t>1 << key_index(key),
+                                  args + tuple(keywords.values()), tuple(keywords))
+
+    def redispatch(self, keys, /, *args, **keywords):
+        """Calls with exactly these keys. This is how a layer passes a call on."""
+        return ndpy_operator_call(self, NDP_ROUTE_REDISPATCH, any_key_bits(keys),
+                                  args + tuple(keywords.values()), tuple(keywords))
+
+    def has_kernel(self, key, /):
+        """Whether the operator has a kernel of its own for `key`; None asks for a catch-all."""
+        cdef int index = NDP_KEY_ANY if key is None else key_index(key)
+        return bool(ndp_registry_kernel_keys(self.state.op) >> index & 1)
+
+    def register_backward(self, backward, /):
+        """Sets backward(grads, args, results), which gives a gradient or None for each tensor."""
+        return glue("_autograd").register_backward(self, backward)
+
+    def register_torch(self):
+        """Lets torch.compile and torch.export trace calls to this operator."""
+        return glue("_tracing").register_torch(self)
+
+    def _describe(self):
+        return describe_schema(self.state.op.schema)
+
+    @property
+    def __doc__(self):
+        keys = text(ndp_keys_text(ndp_registry_kernel_keys(self.state.op)))
+        return f"{self.schema}\n\nThe operator {self.name}. Keys with kernels: {keys}."
+
+    def __getattr__(self, name):
+        # As properties, the first two would also be found on the class, and mislead inspect.
+        if name == "__signature__":
+            return glue("_schema").schema_of(self).signature()
+        if name == "__name__":
+            return self.name.partition("::")[2]
+        return overload_of(self, name)
+
+    def __repr__(self):
+        return f"<ndport.Operator {self.name}>"
+
+    def __reduce__(self):
+        return glue("_by_name").find, (self.name, library_path(self.state.op.library))
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
+
+cdef extern from "Python.h":
+    object PyVectorcall_Call(object callable, tuple args, dict keywords)
+
+
+# One object for each operator, for good: it carries release_gil and the backward.
+cdef dict operator_objects = {}
+
+
+cdef Operator operator_object(const ndp_op *op):
+    cdef Operator made = operator_objects.get(<uintptr_t>op)
+    if made is not None:
+        return made
+    made = Operator.__new__(Operator, operator_objects)
+    made._extras = {}
+    ndpy_operator_init(&made.state, op)
+    return operator_objects.setdefault(<uintptr_t>op, made)
+
+
+cdef int start_operators() except -1:
+    cdef Operator sample = Operator.__new__(Operator, operator_objects)
+    return ndpy_operator_type_init(Operator, sample, &sample.state)
+
+
+start_operators()
+
+
+def find_op(name, /):
+    """The operator of this name, "namespace::name" or "namespace::name.overload", or None."""
+    cdef const ndp_op *op = ndp_registry_find(c_text(name, "name"))
+    return operator_object(op) if op else None
+
+
+cdef public object ndpy_take_detour(op, int detour, int route, args):
+    if detour == NDPY_DETOUR_AUTOGRAD:
+        return glue("_autograd").call(op, args)
+    if route != NDP_ROUTE_CALL:
+        raise RuntimeError(
+            f"{op.name}: call_with_key and redispatch cannot be traced; call the operator itself")
+    return glue("_tracing").call(op, args)
+
+
+cdef public int ndpy_torch_records(tensors) except -1:
+    return glue("_torch_modes").records(tensors)
+
+
+cdef public int ndpy_prove_torch_modes() except -1:
+    cdef uint64_t word
+    if ndpy_torch_included_keys(&word):
+        proof = glue("_torch_modes").prove(torch_included_keys)
+        if proof is not None:
+            ndpy_torch_trust_modes(proof[0], proof[1])
+    return 0
+
+
+cdef object torch_included_keys():
+    cdef uint64_t word = 0
+    ndpy_torch_included_keys(&word)
+    return word
+
+
+cdef public int ndpy_op_read_dtype(x, DLDataType *out) except -1:
+    out[0] = parse_dtype(x)
+    return 0
+
+
+cdef public int ndpy_op_read_device(x, DLDevice *out) except -1:
+    out[0] = parse_device(x)
+    return 0
+
+
+cdef public object ndpy_op_dtype_object(DLDataType dtype):
+    return dtype_object(dtype)
+
+
+cdef public object ndpy_op_device_object(DLDevice device):
+    return device_object(device)
+
+
+cdef public object ndpy_op_resolve_array(x):
+    return asarray(x)

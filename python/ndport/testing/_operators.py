@@ -1,1 +1,53 @@
-__all__: list[str] = []
+"""For testing operators: tensors that dispatch to chosen keys, and assertions of absence."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ndport._arrays import NDArray, from_pointer, placeholder
+from ndport._core import _with_any_keys
+from ndport._operators import DispatchKey, DispatchKeySet, Operator, find_op
+
+if TYPE_CHECKING:
+    from ndport._keys import KeyLike, KeysLike
+
+__all__ = ["assert_no_kernel", "assert_no_op", "dummy_tensor"]
+
+
+def dummy_tensor(*keys: KeysLike, dtype: Any = "float32") -> NDArray:
+    """An array of shape (0,) that brings these keys to a call. It needs no device, having no data.
+
+    A backend key sets its device (the CPU without one), and Meta makes it a placeholder.
+    """
+    chosen = DispatchKeySet(*keys)
+    backends = [key for key in chosen if key < DispatchKey.Meta]
+    if len(backends) > 1:
+        raise ValueError(f"a tensor is on one device, but got {DispatchKeySet(backends)}")
+    device = ((backends[0] if backends else DispatchKey.CPU)._key_index, 0)
+    if DispatchKey.Meta in chosen:
+        array = placeholder((0,), dtype, device=device)
+    else:
+        array = from_pointer(0, (0,), dtype, device=device)
+    keyed: NDArray = _with_any_keys(array, (chosen - backends - DispatchKey.Meta)._key_bits)
+    return keyed
+
+
+def assert_no_op(name: str) -> None:
+    """Raises AssertionError if "namespace::name" or "namespace::name.overload" is defined."""
+    if "::" not in name:
+        raise ValueError(f"name is {name!r}, expected a qualified name such as 'demo::scale'")
+    op = find_op(name)
+    if op is not None:
+        raise AssertionError(f"expected no operator {name}, but found {op.schema}")
+
+
+def assert_no_kernel(op: Operator | str, key: KeyLike | None) -> None:
+    """Raises AssertionError if the operator has a kernel of its own for `key`, or is not defined.
+
+    The key None stands for the catch-all. Fallbacks do not count.
+    """
+    found = find_op(op) if isinstance(op, str) else op
+    if found is None:
+        raise AssertionError(f"expected an operator {op} without that kernel, but it is not defined")
+    if found.has_kernel(key):
+        raise AssertionError(f"expected {found.name} to have no {key or 'catch-all'} kernel")

@@ -1,0 +1,124 @@
+# The dispatcher and the C files beside this one, as Cython sees them.
+
+from libc.stdlib cimport free, malloc
+
+cdef extern from "dispatch/loader.h" nogil:
+    enum:
+        NDP_KEY_ANY, NDP_KEY_META, NDP_KEY_COUNT
+        NDP_ROUTE_CALL, NDP_ROUTE_WITH_KEY, NDP_ROUTE_REDISPATCH
+        NDP_PARAM_WRITTEN, NDP_PARAM_KEYWORD_ONLY, NDP_PARAM_DECLARED
+        NDP_DIM_CONSTANT, NDP_DIM_NAME, NDP_DIM_ANY, NDP_DIM_PACK, NDP_DIM_ADD
+    const uint64_t NDP_LAYER_KEYS
+    const uint64_t ndp_registry_version
+
+    ctypedef struct ndp_value:
+        pass
+    ctypedef struct ndp_type:
+        pass
+    ctypedef struct ndp_dim:
+        int kind
+        int64_t value
+        const ndp_dim *left
+        const ndp_dim *right
+    ctypedef struct ndp_constraint:
+        DLDataType dtype
+        int32_t dtype_variable
+        int32_t dim_count
+        bint contiguous
+        size_t alignment
+        const ndp_dim *dims
+    ctypedef struct ndp_param:
+        const char *name
+        const ndp_type *type
+        const ndp_value *default_value
+        const ndp_constraint *constraint
+        uint32_t flags
+        int32_t source
+    ctypedef struct ndp_signature:
+        const char *name
+        const char *schema
+        int32_t arg_count
+        int32_t result_count
+        const ndp_param *args
+        const ndp_param *results
+    ctypedef struct ndp_variable:
+        const char *name
+        int32_t allowed_count
+        const DLDataType *allowed
+    ctypedef struct ndp_schema:
+        ndp_signature signature
+        int32_t variable_count
+        const ndp_variable *variables
+    ctypedef struct ndp_call:
+        pass
+    ctypedef struct ndp_kernel:
+        int (*boxed)(ndp_call *call) noexcept nogil
+        void *context
+    ctypedef struct ndp_registration:
+        int32_t key
+        bint overrides
+        ndp_registration *next_in_library
+        const char *target
+    ctypedef struct ndp_library:
+        ndp_registration *registrations
+        const char *path
+        const char *name
+    ctypedef struct ndp_op:
+        const ndp_schema *schema
+        const ndp_library *library
+
+    ndp_text ndp_type_text(const ndp_type *type)
+    const char *ndp_key_name(int32_t key)
+    int32_t ndp_key_named(const char *name)
+    ndp_text ndp_keys_text(uint64_t keys)
+    ndp_status ndp_key_make(const char *name, int32_t *out, ndp_error *error)
+    void ndp_thread_keys_swap(uint64_t *included, uint64_t *excluded)
+
+    const ndp_op *ndp_registry_find(const char *name)
+    size_t ndp_registry_list(const ndp_library *library, const ndp_op **out, size_t room)
+    uint64_t ndp_registry_kernel_keys(const ndp_op *op)
+    void ndp_registry_retire(const char *name)
+    ndp_status ndp_library_open(const char *name, bint staged, ndp_library **out, ndp_error *error)
+    void ndp_library_close(ndp_library *library)
+    ndp_status ndp_library_define(ndp_library *library, const char *text, const ndp_op **out,
+                                  ndp_error *error)
+    ndp_status ndp_library_add(ndp_library *library, const char *name, int32_t key,
+                               const ndp_kernel *kernel, bint hosted, ndp_registration **out,
+                               ndp_error *error)
+    void ndp_registration_remove(ndp_registration *registration)
+    ndp_status ndp_load_file(const char *path, ndp_library **out, ndp_error *error)
+
+cdef extern from "dispatch/profile.h" nogil:
+    ctypedef struct ndp_profile_row:
+        const ndp_op *op
+        int64_t calls
+        int64_t nanoseconds
+    ctypedef struct ndp_profile:
+        ndp_profile_row *rows
+        size_t count
+    ndp_status ndp_profile_start(ndp_profile *profile, ndp_error *error)
+    bint ndp_profile_stop(ndp_profile *profile)
+
+cdef extern from "binding/exchange.h":
+    void (*ndpy_copy_observer)(const ndp_array *copy, const char *reason) noexcept
+
+cdef extern from "binding/ops/operator.h":
+    enum:
+        NDPY_DETOUR_AUTOGRAD
+    ctypedef struct ndpy_operator:
+        const ndp_op *op
+        bint release_gil
+    int ndpy_operator_type_init(object type, object instance, ndpy_operator *state) except -1
+    int ndpy_operator_init(ndpy_operator *state, const ndp_op *op) except -1
+    object ndpy_operator_call(object op, int route, uint64_t keys, tuple values, tuple names)
+
+cdef extern from "binding/ops/frame.h":
+    object ndpy_unbox(const ndp_value *value, uint64_t dropped)
+
+cdef extern from "binding/ops/python_kernel.h":
+    PyObject *ndpy_removed_kernel
+    int ndpy_python_kernel(ndp_call *call) noexcept nogil
+
+cdef extern from "binding/ops/torch_modes.h":
+    bint ndpy_torch_included_keys(uint64_t *out)
+    int ndpy_torch_trust_modes(uint64_t inference, dict forward_ad) except -1

@@ -1,0 +1,275 @@
+#include "binding/ops/frame.h"
+
+#include "binding/exchange.h"
+#include "binding/release.h"
+
+/* An object that the frame holds, or a heap block of its own, which this then starts. */
+typedef struct ndpy_kept {
+    struct ndpy_kept *next;
+    PyObject *object;
+} ndpy_kept;
+
+static void *reserve(ndpy_frame *frame, size_t size) {
+    enum { BLOCK = 16384 };
+    if (size > (size_t)(frame->end - frame->free)) {
+        const size_t room = size > BLOCK ? size : BLOCK;
+        ndpy_kept *block = PyMem_Malloc(sizeof *block + room);
+        if (!block) return PyErr_NoMemory();
+        *block = (ndpy_kept){frame->kept, NULL};
+        frame->kept = block;
+        frame->free = (char *)(block + 1);
+        frame->end = frame->free + room;
+    }
+    frame->free += size;
+    return frame->free - size;
+}
+
+/* Steals `object`, which may be NULL with an exception set. */
+static int keep(ndpy_frame *frame, PyObject *object) {
+    ndpy_kept *kept = object ? reserve(frame, sizeof *kept) : NULL;
+    if (!kept) {
+        Py_XDECREF(object);
+        return -1;
+    }
+    *kept = (ndpy_kept){frame->kept, object};
+    frame->kept = kept;
+    return 0;
+}
+
+/* Newest first, so a block goes after everything that lies in it. */
+void ndpy_frame_release_kept(ndpy_frame *frame) {
+    for (ndpy_kept *kept = frame->kept, *next; kept; kept = next) {
+        next = kept->next;
+        if (kept->object)
+            Py_DECREF(kept->object);
+        else
+            PyMem_Free(kept);
+    }
+}
+
+/* ---- Refusals ---- */
+
+NDP_COLD static int refuse(const ndpy_frame *frame, PyObject *exception, const ndp_place *place,
+                           const char *reason) {
+    PyErr_Format(exception, "%s: %s %s", frame->op->schema->signature.name,
+                 ndp_place_text(place).text, reason);
+    return -1;
+}
+
+NDP_COLD static int wrong_type(const ndpy_frame *frame, const ndp_place *place, PyObject *x,
+                               const char *expected) {
+    PyErr_Format(PyExc_TypeError, "%s: %s is %s%s, expected %s", frame->op->schema->signature.name,
+                 ndp_place_text(place).text, x == Py_None ? "None" : "of type ",
+                 x == Py_None ? "" : Py_TYPE(x)->tp_name, expected);
+    return -1;
+}
+
+/* Puts the operator, and the place unless it is NULL, before the message of the exception in flight. Other types
+   than these may not be built from one message, and are left alone. */
+NDP_COLD static int locate_error(const ndpy_frame *frame, const ndp_place *place) {
+    PyObject *const raised = PyErr_Occurred();
+    if (raised != PyExc_BufferError && raised != PyExc_TypeError && raised != PyExc_ValueError &&
+        raised != PyExc_OverflowError && raised != ndpy_copy_required_error)
+        return -1;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject *args = Py_BuildValue("(N)", PyUnicode_FromFormat("%s: %s%s%S", frame->op->schema->signature.name,
+ place ? ndp_place_text(place).text : "", place ? ": " : "", value));
+    if (args) PyObject_SetAttrString(value, "args", args);
+    Py_XDECREF(args);
+    PyErr_Restore(type, value, traceback);
+    return -1;
+}
+
+/* ---- Boxing ---- */
+
+int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_place *place) {
+    ndp_loan *loan = &slot->loan;
+    if (outcome == NDPY_REQUIRES_GRAD && !frame->for_results) {
+        outcome = ndpy_read(slot->object, slot->kind, NDPY_INTERFACES | NDPY_ALLOW_GRAD, NULL, loan);
+        loan->array.keys |= NDP_KEY_BIT(NDP_KEY_AUTOGRAD);
+        frame->requires_grad = true;
+    }
+    const bool raw = outcome == NDPY_READ && (loan->array.flags & NDP_F_RAW);
+    if (frame->for_results && (raw || outcome == NDPY_UNRESOLVED)) {
+        ndpy_loan_end(loan);
+        PyObject *resolved = ndpy_op_resolve_array(slot->object);
+        if (keep(frame, resolved) < 0) return locate_error(frame, place);
+        ndpy_snapshot(resolved, loan);
+        return 0;
+    }
+    if (raw)
+        return refuse(frame, ndpy_copy_required_error, place,
+                      loan->array.flags & NDP_F_SWAPPED
+                          ? "is not in this machine's byte order; pass nd.asarray(x), a copy"
+                          : "has a byte stride that is no multiple of its item size; pass "
+                            "nd.asarray(x), a copy");
+    switch (outcome) {
+    case NDPY_READ:
+        if (!slot->written || !(loan->array.flags & NDP_F_COPIED)) return 0;
+        return refuse(frame, ndpy_copy_required_error, place,
+                      "can only be exported as a copy, so writing to it would be lost");
+    case NDPY_NOT_ARRAY: return wrong_type(frame, place, slot->object, "a tensor");
+    case NDPY_FAILED: return locate_error(frame, place);
+    default:
+        if (outcome == NDPY_TRACED && !frame->for_results) return NDPY_BOX_TRACED;
+        ndpy_refuse(outcome, slot->object, place->name ? place->name : "x");
+        return locate_error(frame, place->name ? NULL : place);
+    }
+}
+
+/* Whether `x` is a number rather than an array. A 0-d tensor would also convert, but its gradient
+   or its place in a trace would be lost. -1 on failure. */
+static int is_scalar(PyObject *x) {
+    ndpy_kind kind;
+    if (ndpy_kind_of(Py_TYPE(x), &kind) < 0) return -1;
+    return kind.route == NDPY_ROUTE_INSTANCE || kind.route == NDPY_ROUTE_NUMPY_SCALAR;
+}
+
+static bool is_numpy_type(PyObject *x, const char *prefix) {
+    const char *name = Py_TYPE(x)->tp_name;
+    return !strncmp(name, "numpy.", 6) && !strncmp(name + 6, prefix, strlen(prefix));
+}
+
+static bool is_bool(PyObject *x) { return PyBool_Check(x) || is_numpy_type(x, "bool"); }
+
+static int box_number(ndpy_frame *frame, const ndp_type *type, const ndp_place *place, PyObject *x,
+                      ndp_value *out) {
+    if (!PyLong_CheckExact(x) && !(type->tag == NDP_FLOAT && PyFloat_CheckExact(x))) {
+        const PyNumberMethods *number = Py_TYPE(x)->tp_as_number;
+        const int scalar = is_scalar(x);
+        if (scalar < 0) return -1;
+        /* NumPy's complex scalars convert to float, by dropping a part. */
+        if (!scalar || is_bool(x) || is_numpy_type(x, "c") || !number ||
+            !(number->nb_index || (type->tag == NDP_FLOAT && number->nb_float)))
+            return wrong_type(frame, place, x, ndp_type_text(type).text);
+    }
+    if (type->tag == NDP_FLOAT) {
+        out->as.real = PyFloat_AsDouble(x);
+        return out->as.real == -1 && PyErr_Occurred() ? locate_error(frame, place) : 0;
+    }
+    int overflow;
+    out->as.integer = PyLong_AsLongLongAndOverflow(x, &overflow);
+    if (overflow) return refuse(frame, PyExc_OverflowError, place, "does not fit in int64");
+    return out->as.integer == -1 && PyErr_Occurred() ? locate_error(frame, place) : 0;
+}
+
+static int box_string(ndpy_frame *frame, const ndp_place *place, PyObject *x, ndp_value *out) {
+    Py_ssize_t length;
+    if (!(out->as.text = PyUnicode_AsUTF8AndSize(x, &length))) return -1;
+    if (length > UINT32_MAX) return refuse(frame, PyExc_ValueError, place, "is over 4 GiB long");
+    out->length = (uint32_t)length;
+    return 0;
+}
+
+static int box_list(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_place *place,
+                    PyObject *x, ndp_value *out) {
+    const Py_ssize_t count = Py_SIZE(x);
+    if (count > UINT32_MAX || (type->length && count != type->length)) {
+        PyErr_Format(PyExc_ValueError, "%s: %s has %zd items, expected %s",
+                     frame->op->schema->signature.name, ndp_place_text(place).text, count,
+                     ndp_type_text(type).text);
+        return -1;
+    }
+    ndp_value *items = reserve(frame, (size_t)count * sizeof *items);
+    if (!items) return -1;
+    *out = ndp_value_list(items, (uint32_t)count);
+    /* Another thread may empty a list while the kernel runs, so what is borrowed from is held. */
+    const bool borrows = type->item->tag != NDP_INT && type->item->tag != NDP_FLOAT;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = PySequence_GetItem(x, i);
+        if (!item || (borrows && keep(frame, item) < 0)) return -1;
+        const ndp_place inner = {.outer = place, .index = i};
+        const int status = ndpy_box(frame, type->item, written, &inner, item, &items[i]);
+        if (!borrows) Py_DECREF(item);
+        if (status) return status;
+    }
+    return 0;
+}
+
+int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_place *place,
+             PyObject *x, ndp_value *out) {
+    *out = (ndp_value){.tag = x == Py_None ? NDP_NONE : type->tag};
+    switch (out->tag) {
+    case NDP_NONE:
+        if (type->optional) return 0;
+        break;
+    case NDP_TENSOR: {
+        ndpy_slot *slot = reserve(frame, sizeof *slot);
+        return slot ? ndpy_box_tensor(frame, slot, written, NULL, place, x, out) : -1;
+    }
+    case NDP_INT:
+    case NDP_FLOAT: return box_number(frame, type, place, x, out);
+    case NDP_BOOL:
+        if (!is_bool(x)) break;
+        out->as.integer = PyObject_IsTrue(x);
+        return out->as.integer < 0 ? -1 : 0;
+    case NDP_STR:
+        if (!PyUnicode_Check(x)) break;
+        return box_string(frame, place, x, out);
+    case NDP_DTYPE: return ndpy_op_read_dtype(x, &out->as.dtype) < 0 ? locate_error(frame, place) : 0;
+    case NDP_DEVICE:
+        return ndpy_op_read_device(x, &out->as.device) < 0 ? locate_error(frame, place) : 0;
+    case NDP_LIST:
+        if (!PyList_Check(x) && !PyTuple_Check(x)) break;
+        return box_list(frame, type, written, place, x, out);
+    }
+    return wrong_type(frame, place, x, ndp_type_text(type).text);
+}
+
+/* ---- Unboxing ---- */
+
+/* Always a view of its own: the kernel may keep it, and must not resize the caller's array. */
+static PyObject *view_of(ndp_array *array, ndp_keyset dropped) {
+    ndp_array *held;
+    ndp_error error;
+    if (ndp_array_hold(array, &held, &error) != NDP_OK) {
+        ndpy_raise(&error);
+        return NULL;
+    }
+    PyObject *view = array->flags & NDP_F_LOAN ? ndpy_wrap_new(held) : ndpy_wrap(held);
+    if (view) ((ndpy_object *)view)->array->keys &= ~dropped;
+    return view;
+}
+
+PyObject *ndpy_unbox(const ndp_value *value, ndp_keyset dropped) {
+    switch (value->tag) {
+    case NDP_TENSOR: return view_of(value->as.tensor, dropped);
+    case NDP_INT: return PyLong_FromLongLong(value->as.integer);
+    case NDP_FLOAT: return PyFloat_FromDouble(value->as.real);
+    case NDP_BOOL: return PyBool_FromLong(value->as.integer != 0);
+    case NDP_STR: return PyUnicode_DecodeUTF8(value->as.text, value->length, NULL);
+    case NDP_DTYPE: return ndpy_op_dtype_object(value->as.dtype);
+    case NDP_DEVICE: return ndpy_op_device_object(value->as.device);
+    case NDP_LIST: break;
+    default: Py_RETURN_NONE;
+    }
+    PyObject *list = PyList_New(value->length);
+    for (uint32_t i = 0; list && i < value->length; i++) {
+        PyObject *item = ndpy_unbox(&value->as.items[i], dropped);
+        if (item)
+            PyList_SET_ITEM(list, i, item);
+        else
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+PyObject *ndpy_unbox_result(ndp_value *value, ndpy_kind target) {
+    if (value->tag == NDP_TENSOR) {
+        ndp_array *array = value->as.tensor;
+        *value = ndp_value_none();
+        return array->flags & NDP_F_PLACEHOLDER ? ndpy_wrap(array) : ndpy_deliver(array, target);
+    }
+    if (value->tag != NDP_LIST) return ndpy_unbox(value, 0);
+    PyObject *list = PyList_New(value->length);
+    for (uint32_t i = 0; list && i < value->length; i++) {
+        PyObject *item = ndpy_unbox_result((ndp_value *)&value->as.items[i], target);
+        if (item)
+            PyList_SET_ITEM(list, i, item);
+        else
+            Py_CLEAR(list);
+    }
+    return list;
+}

@@ -1,0 +1,78 @@
+# Dispatch keys as numbers. The classes that users see are in ndport/_keys.py.
+
+cdef bytes c_text(value, str name):
+    if not isinstance(value, str):
+        raise TypeError(f"{name} is {type_name(value)}, expected a str")
+    if "\0" in value:
+        raise ValueError(f"{name} has a NUL at column {value.index(chr(0)) + 1}")
+    return value.encode()
+
+
+def _key_names():
+    """The name of each key, by its index."""
+    return {i: ndp_key_name(i).decode() for i in range(NDP_KEY_COUNT) if ndp_key_name(i)}
+
+
+cdef int key_index(key) except -1:
+    if isinstance(key, str):
+        index = ndp_key_named(c_text(key, "key"))
+        if index < 0:
+            raise ValueError(f"there is no dispatch key {key!r}; expected one of "
+                             f"{', '.join(_key_names().values())}, or DispatchKey.new(name)")
+        return index
+    found = getattr(key, "_key_index", None)
+    if type(found) is not int or not 0 < found < NDP_KEY_COUNT:
+        raise TypeError(f"key is {type_name(key)}, expected a DispatchKey or its name")
+    return found
+
+
+cdef uint64_t any_key_bits(keys) except? 0:
+    bits = getattr(keys, "_key_bits", None)
+    if bits is not None:
+        return bits
+    if isinstance(keys, str) or not hasattr(keys, "__iter__"):
+        return <uint64_t>1 << key_index(keys)
+    cdef uint64_t union = 0
+    for key in keys:
+        union |= any_key_bits(key) if hasattr(key, "_key_bits") else <uint64_t>1 << key_index(key)
+    return union
+
+
+cdef uint64_t key_bits(object keys) except? 0:
+    """The keys that an array is asked to carry."""
+    cdef uint64_t bits = any_key_bits(keys)
+    if bits & ~NDP_LAYER_KEYS:
+        raise ValueError(
+            f"an array can carry only layer keys, not {text(ndp_keys_text(bits & ~NDP_LAYER_KEYS))}"
+            ", which follow from what the array is; make a layer with DispatchKey.new(name)")
+    return bits
+
+
+def _key_index(key):
+    return key_index(key)
+
+
+def _key_bits(keys):
+    return any_key_bits(keys)
+
+
+def _new_key(name):
+    cdef ndp_error error
+    cdef int32_t key = 0
+    check(ndp_key_make(c_text(name, "name"), &key, &error), &error)
+    return key
+
+
+def _with_any_keys(NDArray array not None, uint64_t bits):
+    return keyed_view(array, bits)
+
+
+def _change_thread_keys(bint exclude, uint64_t add, uint64_t remove):
+    """Changes this thread's included or excluded keys, and returns what they were."""
+    cdef uint64_t sets[2]
+    sets[0] = sets[1] = 0
+    ndp_thread_keys_swap(&sets[0], &sets[1])
+    cdef uint64_t before = sets[exclude]
+    sets[exclude] = (before | add) & ~remove
+    ndp_thread_keys_swap(&sets[0], &sets[1])
+    return before

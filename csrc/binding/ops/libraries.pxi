@@ -1,0 +1,85 @@
+# Handles on the registry, for ndport/_library.py.
+
+# The registry never frees what a call may be reading, so it holds a ticket and not the function.
+cdef dict python_kernels = {}
+cdef object kernel_tickets = __import__("itertools").count(1)
+
+
+cdef public object ndpy_invoke_kernel(uintptr_t ticket, const ndp_op *op, uint64_t keys_below,
+                                      args):
+    kernel = python_kernels.get(ticket)
+    if kernel is None:
+        return <object>ndpy_removed_kernel
+    return kernel(operator_object(op), keys_below, args)
+
+
+cdef object library_path(const ndp_library *library):
+    return os.fsdecode(library.path) if library.path else None
+
+
+cdef str override_warning(const ndp_registration *registration):
+    key = ndp_key_name(registration.key).decode() if registration.key else "catch-all"
+    if registration.target[0]:
+        return f"the new {key} kernel of {registration.target.decode()} overrides an earlier one"
+    return f"the new {key} fallback overrides an earlier one"
+
+
+@cython.final
+cdef class _LibraryHandle:
+    cdef ndp_library *library
+    cdef dict registrations  # addresses, by ticket
+
+    def __cinit__(self, name, bint replace):
+        cdef ndp_error error
+        cdef bytes encoded = c_text(name, "the namespace")
+        check(ndp_library_open(encoded, False, &self.library, &error), &error)
+        self.registrations = {}
+        if replace:
+            ndp_registry_retire(encoded)
+
+    def define(self, schema):
+        cdef ndp_error error
+        cdef const ndp_op *op = NULL
+        check(ndp_library_define(self.library, c_text(schema, "schema"), &op, &error), &error)
+        return operator_object(op)
+
+    def add(self, name, int key, function):
+        """Registers function(op, keys_below, args). Gives a ticket, and a warning or None."""
+        cdef ndp_error error
+        cdef ndp_kernel kernel
+        cdef ndp_registration *registration = NULL
+        cdef bytes encoded = None if name is None else c_text(name, "name")
+        ticket = next(kernel_tickets)
+        memset(&kernel, 0, sizeof(kernel))
+        kernel.boxed = ndpy_python_kernel
+        kernel.context = <void *><uintptr_t>ticket
+        python_kernels[ticket] = function
+        if ndp_library_add(self.library, NULL if name is None else <const char *>encoded, key,
+                           NULL if function is None else &kernel, True, &registration, &error):
+            del python_kernels[ticket]
+            ndpy_raise(&error)
+        self.registrations[ticket] = <uintptr_t>registration
+        return ticket, override_warning(registration) if registration.overrides else None
+
+    def remove(self, ticket):
+        ndp_registration_remove(<ndp_registration *><uintptr_t>self.registrations.pop(ticket, 0))
+        python_kernels.pop(ticket, None)
+
+    def close(self):
+        ndp_library_close(self.library)
+        for ticket in list(self.registrations):
+            self.remove(ticket)
+
+
+def _load_library(bytes path not None):
+    """Gives the library's namespace, and a warning for each kernel that it overrides."""
+    cdef ndp_error error
+    cdef ndp_library *library = NULL
+    check(ndp_load_file(path, &library, &error), &error)
+    warnings = []
+    cdef const ndp_registration *registration = library.registrations
+    while registration:
+        if registration.overrides:
+            warnings.append(override_warning(registration))
+        registration = registration.next_in_library
+    return new_namespace(library.name.decode() + "::", library), warnings

@@ -1,0 +1,300 @@
+#include "binding/ops/operator.h"
+
+#include <alloca.h>
+
+#include "binding/devices/call.h"
+#include "binding/ops/frame.h"
+#include "binding/ops/python_kernel.h"
+#include "binding/ops/torch_modes.h"
+#include "binding/release.h"
+#include "dispatch/constraints.h"
+#include "dispatch/environment.h"
+
+/* The stack for a call's lists: 16 tensors, or a thousand numbers. */
+#define LIST_SCRATCH (16 * (sizeof(ndpy_slot) + 4 * sizeof(void *)))
+
+static inline ndpy_operator *state_of(PyObject *self) { return (ndpy_operator *)(self + 1); }
+
+/* ---- Arguments ---- */
+
+static Py_ssize_t index_of(PyObject *names, PyObject *name) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(names); i++)
+        if (PyTuple_GET_ITEM(names, i) == name) return i;
+    for (Py_ssize_t i = 0; PyUnicode_Check(name) && i < PyTuple_GET_SIZE(names); i++)
+        if (PyUnicode_Compare(PyTuple_GET_ITEM(names, i), name) == 0) return i;
+    return -1;
+}
+
+/* Puts the arguments in the schema's order, with NULL for one that takes its default. */
+static int arrange(const ndpy_operator *self, PyObject *const *given, Py_ssize_t count,
+                   Py_ssize_t most, PyObject *keywords, PyObject **objects) {
+    const ndp_signature *signature = &self->op->schema->signature;
+    if (count > most) {
+        PyErr_Format(PyExc_TypeError, "%s: takes %zd positional argument%s, got %zd; it is %s",
+                     signature->name, most, most == 1 ? "" : "s", count, signature->schema);
+        return -1;
+    }
+    for (Py_ssize_t i = 0; i < signature->arg_count; i++) objects[i] = i < count ? given[i] : NULL;
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+        PyObject *name = PyTuple_GET_ITEM(keywords, i);
+        const Py_ssize_t index = index_of(self->names, name);
+        if (index < 0 || objects[index]) {
+            PyErr_Format(PyExc_TypeError, "%s: got %s argument %R; it is %s", signature->name,
+                         index < 0 ? "an unexpected keyword" : "multiple values for the", name,
+                         signature->schema);
+            return -1;
+        }
+        objects[index] = given[count + i];
+    }
+    for (Py_ssize_t i = count; i < signature->arg_count; i++) {
+        if (objects[i] || signature->args[i].default_value) continue;
+        PyErr_Format(PyExc_TypeError, "%s: missing the argument '%s'; it is %s", signature->name,
+                     signature->args[i].name, signature->schema);
+        return -1;
+    }
+    return 0;
+}
+
+static int box_param(ndpy_frame *frame, const ndp_param *param, PyObject *x, ndp_value *out) {
+    if (!x) return *out = *param->default_value, 0;
+    if (param->type->tag == NDP_FLOAT && PyFloat_CheckExact(x))
+        return *out = ndp_value_float(PyFloat_AS_DOUBLE(x)), 0;
+    return ndpy_box(frame, param->type, param->flags & NDP_PARAM_WRITTEN,
+                    &(ndp_place){.name = param->name}, x, out);
+}
+
+NDP_COLD static int ask_if_torch_records(const ndpy_frame *frame) {
+    PyObject *tensors = PyList_New(0);
+    for (const ndpy_slot *slot = frame->slots; tensors && slot; slot = slot->next)
+        if (slot->kind.family == NDPY_FAMILY_TORCH && PyList_Append(tensors, slot->object) < 0)
+            Py_CLEAR(tensors);
+    const int answer = tensors ? ndpy_torch_records(tensors) : -1;
+    Py_XDECREF(tensors);
+    return answer > 0 ? NDPY_BOX_TRACED : answer;
+}
+
+/* Tensors go first: under a tracer, the other arguments may be symbolic. `slots` has one for each
+   of the schema's tensor arguments. */
+static inline int box_arguments(ndpy_frame *frame, ndpy_slot *slots, PyObject *const *objects,
+                                ndp_value *args) {
+    const ndp_schema *schema = frame->op->schema;
+    const ndp_param *params = schema->signature.args;
+    const int32_t tensor_count = schema->tensor_count;
+    for (int32_t i = 0; i < tensor_count; i++) {
+        const int32_t index = schema->tensor_args[i];
+        const ndp_param *param = &params[index];
+        PyObject *x = objects[index];
+        const int status = NDP_LIKELY(x && x != Py_None && param->type->tag == NDP_TENSOR)
+                               ? ndpy_box_tensor(frame, &slots[i], param->flags & NDP_PARAM_WRITTEN,
+                                                 param->name, NULL, x, &args[index])
+                               : box_param(frame, param, x, &args[index]);
+        if (NDP_UNLIKELY(status)) return status;
+    }
+    if (frame->has_torch) {
+        int status = ndpy_torch_may_record();
+        if (NDP_UNLIKELY(status > 0)) status = ask_if_torch_records(frame);
+        if (NDP_UNLIKELY(status)) return status;
+    }
+    if (tensor_count == schema->signature.arg_count) return 0;
+    for (int32_t index = 0, i = 0; index < schema->signature.arg_count; index++) {
+        if (i < tensor_count && schema->tensor_args[i] == index)
+            i++;
+        else if (box_param(frame, &params[index], objects[index], &args[index]) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+NDP_COLD static PyObject *detour(PyObject *self, ndpy_detour why, ndp_route route,
+                                 PyObject *const *objects) {
+    const ndp_signature *signature = &state_of(self)->op->schema->signature;
+    PyObject *args = PyList_New(signature->arg_count);
+    for (int32_t i = 0; args && i < signature->arg_count; i++) {
+        PyObject *arg =
+            objects[i] ? Py_NewRef(objects[i]) : ndpy_unbox(signature->args[i].default_value, 0);
+        if (arg)
+            PyList_SET_ITEM(args, i, arg);
+        else
+            Py_CLEAR(args);
+    }
+    PyObject *result = args ? ndpy_take_detour(self, why, route, args) : NULL;
+    Py_XDECREF(args);
+    return result;
+}
+
+/* The framework's autograd stands in for the Autograd kernel of an operator that has no other. */
+static bool needs_autograd(const ndp_op *op) {
+    return (ndp_with_thread_keys(NDP_KEY_BIT(NDP_KEY_AUTOGRAD)) & NDP_KEY_BIT(NDP_KEY_AUTOGRAD)) &&
+           !atomic_load(&op->table[NDP_KEY_AUTOGRAD]);
+}
+
+/* ---- Running ---- */
+
+static inline int run(const ndpy_operator *self, const ndp_plan *plan, const ndp_value *args,
+                      ndp_value *results) {
+    ndp_error error;
+    const bool release = self->release_gil && plan->chosen && !plan->chosen->hosted;
+    PyThreadState *thread = release ? PyEval_SaveThread() : NULL;
+    const ndp_status status = ndp_run(self->op, plan, args, results, &error);
+    if (release) PyEval_RestoreThread(thread);
+    if (NDP_UNLIKELY(status || atomic_load_explicit(&ndpy_waiting_exceptions, memory_order_relaxed)))
+        ndpy_settle_call(status ? &error : NULL);
+    return status ? -1 : 0;
+}
+
+static __attribute__((noinline)) int run_on_device(const ndpy_operator *self,
+                                                   const ndpy_frame *frame, const ndp_plan *plan,
+                                                   const ndp_value *args, ndp_value *results) {
+    enum { FEW = NDP_MAX_ARGS, EACH = 2 * sizeof(void *) + sizeof(bool) };
+    size_t count = 0, i = 0;
+    for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next) count++;
+    void *memory = count > FEW ? PyMem_Malloc(count * EACH) : alloca(FEW * EACH);
+    if (!memory) return PyErr_NoMemory(), -1;
+    PyObject **objects = memory;
+    ndp_loan **loans = (ndp_loan **)(objects + count);
+    bool *written = (bool *)(loans + count);
+    for (ndpy_slot *slot = frame->slots; slot; slot = slot->next, i++) {
+        objects[i] = slot->object;
+        loans[i] = &slot->loan;
+        written[i] = slot->written;
+    }
+    ndp_device_call device;
+    int status = ndp_device_call_begin(&device, plan->device, count ? objects[0] : NULL, (int)count,
+                                       objects, loans, written);
+    if (status == 0) {
+        const ndp_environment *outer = ndp_environment_swap(&device.environment);
+        status = run(self, plan, args, results);
+        ndp_environment_swap(outer);
+        if (ndp_device_call_end(&device, status == 0) < 0) {
+            ndp_drop_values(results, self->op->schema->signature.result_count);
+            status = -1;
+        }
+    }
+    if (count > FEW) PyMem_Free(memory);
+    return status;
+}
+
+/* A kernel that fails may have written first, but one that was refused has not. */
+NDP_COLD static void mark_after_failure(const ndpy_frame *frame, const ndp_value *args) {
+    const ndp_schema *schema = frame->op->schema;
+    ndp_binding bindings[schema->variable_count + 1];
+    if (ndp_check_arguments(schema, args, bindings, NULL) != NDP_OK) return;
+    const ndpy_saved_exception saved = ndpy_save_exception();
+    for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next)
+        if (slot->written && ndpy_mark_written(slot->object, slot->kind) < 0) break;
+    ndpy_restore_exception(saved);
+}
+
+static inline PyObject *result_object(const ndpy_frame *frame, PyObject *const *objects,
+                                      ndp_value *results, int32_t index) {
+    const ndp_param *param = &frame->op->schema->signature.results[index];
+    if (param->flags & NDP_PARAM_ALIAS) return Py_NewRef(objects[param->source]);
+    return ndpy_unbox_result(&results[index], frame->slots ? frame->slots->kind : (ndpy_kind){0});
+}
+
+/* After a kernel has succeeded. The caller still drops the results. */
+static PyObject *finish(const ndpy_frame *frame, PyObject *const *objects, ndp_value *results) {
+    for (const ndpy_slot *slot = frame->slots; frame->has_written && slot; slot = slot->next)
+        if (slot->written && ndpy_mark_written(slot->object, slot->kind) < 0) return NULL;
+    const int32_t count = frame->op->schema->signature.result_count;
+    if (count == 0) Py_RETURN_NONE;
+    if (count == 1) return result_object(frame, objects, results, 0);
+    PyObject *tuple = PyTuple_New(count);
+    for (int32_t i = 0; tuple && i < count; i++) {
+        PyObject *item = result_object(frame, objects, results, i);
+        if (item)
+            PyTuple_SET_ITEM(tuple, i, item);
+        else
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static inline __attribute__((always_inline)) PyObject *
+dispatch(const ndpy_operator *self, const ndpy_frame *frame, ndp_route route, ndp_keyset keys,
+         PyObject *const *objects, const ndp_value *args) {
+    ndp_value results[NDP_MAX_ARGS];
+    ndp_plan plan;
+    ndp_error error;
+    if (NDP_UNLIKELY(ndp_select(self->op, route, keys, args, &plan, &error))) {
+        ndpy_raise(&error);
+        return NULL;
+    }
+    const bool on_device =
+        plan.device.device_type != kDLCPU && !plan.has_placeholder && plan.key != NDP_KEY_META;
+    if (NDP_UNLIKELY(NDP_UNLIKELY(on_device) ? run_on_device(self, frame, &plan, args, results)
+                                             : run(self, &plan, args, results))) {
+        if (frame->has_written) mark_after_failure(frame, args);
+        return NULL;
+    }
+    const int32_t count = self->op->schema->signature.result_count;
+    if (!count && !frame->has_written) Py_RETURN_NONE;
+    PyObject *result = finish(frame, objects, results);
+    ndp_drop_values(results, count);
+    return result;
+}
+
+static inline __attribute__((always_inline)) PyObject *call(PyObject *object, ndp_route route,
+                                                            ndp_keyset keys, PyObject *const *given,
+                                                            Py_ssize_t count, Py_ssize_t most,
+                                                            PyObject *keywords) {
+    const ndpy_operator *self = state_of(object);
+    const ndp_schema *schema = self->op->schema;
+    PyObject *arranged[NDP_MAX_ARGS], *const *objects = given;
+    if (keywords || count != schema->signature.arg_count || count > most) {
+        if (arrange(self, given, count, most, keywords, arranged) < 0) return NULL;
+        objects = arranged;
+    }
+    ndp_value args[NDP_MAX_ARGS];
+    ndpy_slot *slots = alloca((size_t)schema->tensor_count * sizeof *slots + self->scratch_size);
+    ndpy_frame frame;
+    ndpy_frame_init(&frame, self->op, slots + schema->tensor_count, self->scratch_size);
+    const int status = box_arguments(&frame, slots, objects, args);
+    const bool autograd = NDP_UNLIKELY(frame.requires_grad) && status == 0 &&
+                          route == NDP_ROUTE_CALL && needs_autograd(self->op);
+    PyObject *result = NULL;
+    if (NDP_LIKELY(status == 0 && !autograd))
+        result = dispatch(self, &frame, route, keys, objects, args);
+    ndpy_frame_end(&frame);
+    if (NDP_LIKELY(status <= 0 && !autograd)) return result;
+    return detour(object, autograd ? NDPY_DETOUR_AUTOGRAD : NDPY_DETOUR_TRACING, route, objects);
+}
+
+static PyObject *vectorcall(PyObject *self, PyObject *const *given, size_t count,
+                            PyObject *keywords) {
+    return call(self, NDP_ROUTE_CALL, 0, given, PyVectorcall_NARGS(count),
+                state_of(self)->op->schema->positional_count, keywords);
+}
+
+PyObject *ndpy_operator_call(PyObject *self, ndp_route route, ndp_keyset keys, PyObject *values,
+                             PyObject *names) {
+    return call(self, route, keys, &PyTuple_GET_ITEM(values, 0),
+                PyTuple_GET_SIZE(values) - PyTuple_GET_SIZE(names),
+                state_of(self)->op->schema->signature.arg_count, names);
+}
+
+/* ---- Setting up ---- */
+
+int ndpy_operator_type_init(PyObject *type, PyObject *object, ndpy_operator *state) {
+    if (state != state_of(object)) {
+        PyErr_SetString(PyExc_ImportError, "ndport was built by a Cython that lays out Operator in "
+                                           "an unexpected way; build it with another version");
+        return -1;
+    }
+    ((PyTypeObject *)type)->tp_vectorcall_offset = sizeof(PyObject);
+    ((PyTypeObject *)type)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    return 0;
+}
+
+int ndpy_operator_init(ndpy_operator *state, const ndp_op *op) {
+    const ndp_signature *signature = &op->schema->signature;
+    *state = (ndpy_operator){.vectorcall = vectorcall, .op = op, .release_gil = true};
+    if (!(state->names = PyTuple_New(signature->arg_count))) return -1;
+    for (int32_t i = 0; i < signature->arg_count; i++) {
+        PyObject *name = PyUnicode_InternFromString(signature->args[i].name);
+        if (!name) return -1;
+        PyTuple_SET_ITEM(state->names, i, name);
+        if (signature->args[i].type->item) state->scratch_size = LIST_SCRATCH;
+    }
+    return 0;
+}

@@ -1,0 +1,34 @@
+/* Calling an operator from Python. Everything here needs the GIL. */
+#ifndef NDP_BINDING_OPS_OPERATOR_H
+#define NDP_BINDING_OPS_OPERATOR_H
+
+#include <Python.h>
+
+#include "dispatch/call.h"
+
+/* The first field of the Cython class, whose objects live as long as the process. */
+typedef struct ndpy_operator {
+    vectorcallfunc vectorcall;
+    const ndp_op *op;
+    PyObject *names;     /* a tuple of the arguments' interned names */
+    size_t scratch_size; /* the stack that a call sets aside for its tensors and lists */
+    bool release_gil;
+} ndpy_operator;
+
+/* Has the class's objects called through vectorcall. */
+int ndpy_operator_type_init(PyObject *type, PyObject *object, ndpy_operator *state);
+
+int ndpy_operator_init(ndpy_operator *state, const ndp_op *op);
+
+/* A call by any route. Keyword-only arguments may also come by position, as that is how a layer
+   is given them. `values` is a tuple: the positional arguments, then those that `names` lists. */
+PyObject *ndpy_operator_call(PyObject *self, ndp_route route, ndp_keyset keys, PyObject *values,
+                             PyObject *names);
+
+/* Why a call leaves the dispatcher for the framework's own machinery. */
+typedef enum ndpy_detour { NDPY_DETOUR_AUTOGRAD, NDPY_DETOUR_TRACING } ndpy_detour;
+
+/* Written in Cython. `args` is a list of every argument. */
+PyObject *ndpy_take_detour(PyObject *self, int detour, int route, PyObject *args);
+
+#endif

@@ -1,0 +1,159 @@
+#include "binding/ops/python_kernel.h"
+
+#include "binding/ops/frame.h"
+
+#define NDP_NO_LIBRARY_ENTRY
+#include "ndport/kernel.h"
+
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_IsFinalizing _Py_IsFinalizing
+#endif
+
+/* Calls take far more stack than Python's recursion limit allows for. */
+enum { STACK_LIMIT = 1 << 20 };
+
+_Atomic int ndpy_waiting_exceptions;
+
+static _Thread_local struct {
+    PyObject *exception, *message; /* the message is bytes, as the error held it */
+    uintptr_t stack_base;          /* where the outermost Python kernel runs, or 0 */
+} thread;
+
+void ndpy_settle_call(const ndp_error *error) {
+    PyObject *exception = thread.exception, *message = thread.message;
+    thread.exception = thread.message = NULL;
+    if (exception) ndpy_waiting_exceptions--;
+    const bool same = error && exception && !strcmp(error->message, PyBytes_AS_STRING(message));
+    Py_XDECREF(message);
+    if (same) {
+        PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
+        return;
+    }
+    Py_XDECREF(exception);
+    if (error) ndpy_raise(error);
+}
+
+static ndp_status status_of(PyObject *exception) {
+    PyObject *const types[] = {
+        [NDP_VALUE_ERROR] = PyExc_ValueError,
+        [NDP_TYPE_ERROR] = PyExc_TypeError,
+        [NDP_BUFFER_ERROR] = PyExc_BufferError,
+        [NDP_MEMORY_ERROR] = PyExc_MemoryError,
+        [NDP_OVERFLOW_ERROR] = PyExc_OverflowError,
+        [NDP_INDEX_ERROR] = PyExc_IndexError,
+        [NDP_NOT_IMPLEMENTED_ERROR] = PyExc_NotImplementedError,
+    };
+    ndp_status status = NDP_VALUE_ERROR;
+    while (status < NDP_RUNTIME_ERROR && !PyErr_GivenExceptionMatches(exception, types[status]))
+        status++;
+    return status;
+}
+
+/* Turns the exception in flight into the call's error. It is kept only on a Python thread, as no
+   other has a caller to raise it for. */
+static ndp_status fail_with_exception(ndp_call *call, bool keep) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback) PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+
+    PyObject *words = PyObject_Str(exception);
+    const char *text = words ? PyUnicode_AsUTF8(words) : NULL;
+    PyErr_Clear();
+    const ndp_status status = ndp_call_fail(call, status_of(exception), "%s: %s",
+                                            Py_TYPE(exception)->tp_name, text ? text : "");
+    Py_XDECREF(words);
+    ndpy_settle_call(NULL);
+    if (keep && (thread.message = PyBytes_FromString(call->error->message))) {
+        thread.exception = exception;
+        ndpy_waiting_exceptions++;
+    } else {
+        PyErr_Clear();
+        Py_DECREF(exception);
+    }
+    return status;
+}
+
+static int store_result(ndp_call *call, int32_t index, PyObject *object) {
+    const ndp_signature *signature = &call->op->schema->signature;
+    if (signature->results[index].flags & NDP_PARAM_ALIAS) return 0;
+    const ndp_place place = ndp_result_place(signature, index);
+    ndpy_slot scratch;
+    ndpy_frame frame;
+    ndp_value value;
+    ndpy_frame_init(&frame, call->op, &scratch, sizeof scratch);
+    frame.for_results = true;
+    int status = ndpy_box(&frame, signature->results[index].type, false, &place, object, &value);
+    if (status == 0 && ndp_call_set(call, index, &value) != NDP_OK)
+        status = ndpy_raise(call->error);
+    ndpy_frame_end(&frame);
+    return status;
+}
+
+/* A kernel returns what its operator does: None, one value or a tuple. The list that call_boxed
+   gives is taken too, wherever it cannot be the result itself. */
+static int store_results(ndp_call *call, PyObject *returned) {
+    const ndp_signature *signature = &call->op->schema->signature;
+    const int32_t count = signature->result_count;
+    const bool sequence = PyTuple_Check(returned) || PyList_Check(returned);
+    if (count == 0 && returned == Py_None) return 0;
+    if (count == 1 &&
+        (signature->results[0].type->item || !PyList_Check(returned) || Py_SIZE(returned) != 1))
+        return store_result(call, 0, returned);
+    if (!sequence || Py_SIZE(returned) != count) {
+        char expected[32] = "None", length[32] = "";
+        if (count) snprintf(expected, sizeof expected, "a tuple of %d", (int)count);
+        if (sequence) snprintf(length, sizeof length, " of %zd", Py_SIZE(returned));
+        PyErr_Format(PyExc_TypeError, "%s: the kernel returned %s%s, expected %s", signature->name,
+                     returned == Py_None ? "None" : Py_TYPE(returned)->tp_name, length, expected);
+        return -1;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        PyObject *item = PySequence_GetItem(returned, i);
+        const int status = item ? store_result(call, i, item) : -1;
+        Py_XDECREF(item);
+        if (status < 0) return -1;
+    }
+    return 0;
+}
+
+static PyObject *invoke(ndp_call *call) {
+    const uintptr_t here = (uintptr_t)__builtin_frame_address(0), base = thread.stack_base;
+    if (base > here && base - here > STACK_LIMIT)
+        return PyErr_Format(PyExc_RecursionError,
+                            "%s: Python kernels are nested too deeply; a layer passes a call on "
+                            "with op.redispatch(keys, *args)",
+                            call->op->schema->signature.name);
+    /* Once a call has passed Autograd, the calls that its kernel makes are not stopped there. */
+    const ndp_keyset dropped = call->key <= NDP_KEY_AUTOGRAD ? NDP_KEY_BIT(NDP_KEY_AUTOGRAD) : 0;
+    const ndp_value all = ndp_value_list(call->args, (uint32_t)call->arg_count);
+    PyObject *args = ndpy_unbox(&all, dropped);
+    if (!args) return NULL;
+    if (!base) thread.stack_base = here;
+    PyObject *returned =
+        ndpy_invoke_kernel((uintptr_t)call->context, call->op, call->keys_below, args);
+    thread.stack_base = base;
+    Py_DECREF(args);
+    return returned;
+}
+
+int ndpy_python_kernel(ndp_call *call) {
+    const bool python_thread = Py_IsInitialized() && PyGILState_GetThisThreadState();
+    if (!python_thread && (!Py_IsInitialized() || Py_IsFinalizing()))
+        return ndp_call_fail(call, NDP_RUNTIME_ERROR, "its kernel needs Python, which has exited");
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *returned = invoke(call);
+    const bool removed = returned == ndpy_removed_kernel;
+    ndp_status status = NDP_OK;
+    if (!returned || (!removed && store_results(call, returned) < 0))
+        status = fail_with_exception(call, python_thread);
+    Py_XDECREF(returned);
+    PyGILState_Release(gil);
+    if (!removed) return status;
+    /* Another thread removed it after it was chosen, so the choice is made again. */
+    ndp_drop_values(call->results, call->result_count);
+    return ndp_dispatch(call->op, NDP_ROUTE_REDISPATCH, call->keys_below | NDP_KEY_BIT(call->key),
+                        call->args, call->arg_count, call->results, call->result_count, call->error);
+}

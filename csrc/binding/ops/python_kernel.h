@@ -1,0 +1,26 @@
+/* Kernels written in Python. */
+#ifndef NDP_BINDING_OPS_PYTHON_KERNEL_H
+#define NDP_BINDING_OPS_PYTHON_KERNEL_H
+
+#include <Python.h>
+
+#include "dispatch/call.h"
+
+/* The boxed function of every one of them; the context is its ticket. Any thread, with or without
+   the GIL. */
+int ndpy_python_kernel(ndp_call *call);
+
+/* An exception crosses native layers as a status, while the object waits with its thread. This
+   counts those that wait. */
+extern _Atomic int ndpy_waiting_exceptions;
+
+/* With the GIL, after a call. Raises the exception behind `error` or else the one that it
+   describes; if `error` is NULL, forgets any that a native layer has handled. */
+void ndpy_settle_call(const ndp_error *error);
+
+/* Written in Cython. Gives ndpy_removed_kernel if the ticket is no longer good. */
+#define ndpy_removed_kernel ((PyObject *)&PyCapsule_Type) /* no kernel returns that */
+PyObject *ndpy_invoke_kernel(uintptr_t ticket, const ndp_op *op, ndp_keyset keys_below,
+                             PyObject *args);
+
+#endif

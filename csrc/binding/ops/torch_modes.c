@@ -1,0 +1,48 @@
+/* torch.jit.trace and dispatch modes pass ordinary tensors, so only torch's thread state shows
+   them. Asking through Python would double the cost of a call. */
+#include "binding/ops/torch_modes.h"
+
+#include <dlfcn.h>
+
+#include "binding/torch_reader.h"
+
+/* c10::impl::raw_local_dispatch_key_set. Its first word is 0 while the included keys are the
+   default ones. */
+#define KEYSET_SYMBOL "_ZN3c104impl26raw_local_dispatch_key_setE"
+
+enum { UNTRIED, SLOW, QUICK };
+static _Atomic int state;
+static uint64_t inference_word;
+static PyObject *forward_ad_globals, *level_name, *no_level;
+static _Thread_local const uint64_t *included;
+
+bool ndpy_torch_included_keys(uint64_t *out) {
+    if (NDP_UNLIKELY(!included)) {
+        /* For a thread-local symbol, dlsym gives the calling thread's copy. */
+        void *library = ndpy_torch_library();
+        if (!library || !(included = dlsym(library, KEYSET_SYMBOL))) return false;
+    }
+    *out = *included;
+    return true;
+}
+
+int ndpy_torch_trust_modes(uint64_t inference, PyObject *forward_ad) {
+    if (!(level_name = PyUnicode_InternFromString("_current_level"))) return -1;
+    if (!(no_level = PyLong_FromLong(-1))) return -1;
+    inference_word = inference;
+    forward_ad_globals = Py_NewRef(forward_ad);
+    state = QUICK;
+    return 0;
+}
+
+int ndpy_torch_may_record(void) {
+    int known = atomic_load_explicit(&state, memory_order_acquire);
+    if (NDP_UNLIKELY(known != QUICK)) {
+        const bool first = known == UNTRIED && atomic_compare_exchange_strong(&state, &known, SLOW);
+        return first && ndpy_prove_torch_modes() < 0 ? -1 : 1;
+    }
+    uint64_t word;
+    if (!ndpy_torch_included_keys(&word) || (word && word != inference_word)) return 1;
+    /* The value is only compared, and -1 is a singleton. */
+    return PyDict_GetItemWithError(forward_ad_globals, level_name) != no_level;
+}

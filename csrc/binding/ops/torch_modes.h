@@ -1,0 +1,26 @@
+/* Whether torch is recording what happens to its tensors. Everything here needs the GIL. */
+#ifndef NDP_BINDING_OPS_TORCH_MODES_H
+#define NDP_BINDING_OPS_TORCH_MODES_H
+
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* 0 if torch is certainly running eagerly on this thread, with no forward-mode level open; 1 if
+   Python has to look; -1 on failure. */
+int ndpy_torch_may_record(void);
+
+/* This thread's word of the dispatch keys that torch includes, if the library shows it. */
+bool ndpy_torch_included_keys(uint64_t *out);
+
+/* Turns the quick answer on, once it has proved itself. `inference` is the word under
+   inference_mode, and `forward_ad` the globals of torch.autograd.forward_ad. */
+int ndpy_torch_trust_modes(uint64_t inference, PyObject *forward_ad);
+
+/* Written in Cython: makes that proof. */
+int ndpy_prove_torch_modes(void);
+
+/* Written in Cython: the full answer, for a list of the call's torch tensors. */
+int ndpy_torch_records(PyObject *tensors);
+
+#endif

@@ -1,0 +1,164 @@
+"""Dispatch keys, sets of them, and the keys that a thread adds to or takes from its calls."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+
+from ndport._core import _change_thread_keys, _key_bits, _key_index, _key_names, _new_key
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any, ClassVar, TypeAlias
+
+    KeyLike: TypeAlias = "DispatchKey | str"
+    KeysLike: TypeAlias = "KeyLike | Iterable[KeyLike]"
+
+_known: dict[int, DispatchKey] = {}
+
+
+def _key_at(index: int) -> DispatchKey:
+    if index not in _known:
+        key = object.__new__(DispatchKey)
+        key._key_index = index
+        _known.setdefault(index, key)
+    return _known[index]
+
+
+class DispatchKey:
+    """One level of dispatch. `DispatchKey("CPU")` is `DispatchKey.CPU`.
+
+    Keys are ordered, and the highest of a call wins: the backends, Meta, Autograd, then layers.
+    """
+
+    __slots__ = ("_key_index",)
+    _key_index: int
+
+    CPU: ClassVar[DispatchKey]
+    CUDA: ClassVar[DispatchKey]
+    ROCm: ClassVar[DispatchKey]
+    Meta: ClassVar[DispatchKey]
+    Autograd: ClassVar[DispatchKey]
+
+    def __new__(cls, name: KeyLike, /) -> DispatchKey:
+        return _key_at(_key_index(name))
+
+    @staticmethod
+    def new(name: str, /) -> DispatchKey:
+        """The layer of this name, which is made above all earlier ones if it is new."""
+        return _key_at(_new_key(name))
+
+    @property
+    def name(self) -> str:
+        """The name, which stands for the key wherever one is expected."""
+        return str(_key_names()[self._key_index])
+
+    def __lt__(self, other: DispatchKey) -> bool:
+        if not isinstance(other, DispatchKey):
+            return NotImplemented
+        return self._key_index < other._key_index
+
+    def __le__(self, other: DispatchKey) -> bool:
+        return self is other or self.__lt__(other)
+
+    def __or__(self, other: KeysLike) -> DispatchKeySet:
+        return DispatchKeySet(self, other)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"DispatchKey({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process numbers its layers in its own order.
+        return DispatchKey if self.name in _BUILT_IN else DispatchKey.new, (self.name,)
+
+
+_BUILT_IN = frozenset(_key_names().values())
+for _name in _BUILT_IN:
+    setattr(DispatchKey, _name, DispatchKey(_name))
+
+
+class DispatchKeySet:
+    """An immutable set of keys, from keys, names and iterables of them. Iterates lowest first."""
+
+    __slots__ = ("_key_bits",)
+    _key_bits: int
+
+    def __new__(cls, *keys: KeysLike) -> DispatchKeySet:
+        bits = 0
+        for each in keys:
+            bits |= _key_bits(each)
+        return key_set(bits)
+
+    def highest(self) -> DispatchKey | None:
+        """The key that would win, or None if the set is empty."""
+        return _key_at(self._key_bits.bit_length() - 1) if self._key_bits else None
+
+    def __contains__(self, key: KeyLike) -> bool:
+        return bool(self._key_bits >> _key_index(key) & 1)
+
+    def __iter__(self) -> Iterator[DispatchKey]:
+        return (_key_at(index) for index in _key_names() if self._key_bits >> index & 1)
+
+    def __len__(self) -> int:
+        return self._key_bits.bit_count()
+
+    def __or__(self, other: KeysLike) -> DispatchKeySet:
+        return key_set(self._key_bits | _key_bits(other))
+
+    def __and__(self, other: KeysLike) -> DispatchKeySet:
+        return key_set(self._key_bits & _key_bits(other))
+
+    def __sub__(self, other: KeysLike) -> DispatchKeySet:
+        return key_set(self._key_bits & ~_key_bits(other))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, DispatchKeySet):
+            return NotImplemented
+        return self._key_bits == other._key_bits
+
+    def __hash__(self) -> int:
+        return hash(self._key_bits)
+
+    def __repr__(self) -> str:
+        return f"DispatchKeySet({', '.join(repr(key.name) for key in self)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DispatchKeySet, tuple(self)
+
+
+def key_set(bits: int) -> DispatchKeySet:
+    made = object.__new__(DispatchKeySet)
+    made._key_bits = bits
+    return made
+
+
+class _ThreadKeys:
+    """Takes away on exit only what it added, so blocks may nest, repeat and be shared."""
+
+    def __init__(self, exclude: bool, keys: DispatchKeySet) -> None:
+        self._exclude = exclude
+        self._bits = keys._key_bits
+        self._added: dict[int, list[int]] = {}
+
+    def __enter__(self) -> None:
+        before = _change_thread_keys(self._exclude, self._bits, 0)
+        self._added.setdefault(get_ident(), []).append(self._bits & ~before)
+
+    def __exit__(self, *exception: object) -> None:
+        added = self._added.get(get_ident())
+        if not added:
+            raise RuntimeError("a block of dispatch keys must end on the thread that began it")
+        _change_thread_keys(self._exclude, 0, added.pop())
+
+
+def include_keys(*keys: KeysLike) -> _ThreadKeys:
+    """A context manager that adds these keys to every call that this thread makes."""
+    return _ThreadKeys(False, DispatchKeySet(*keys))
+
+
+def exclude_keys(*keys: KeysLike) -> _ThreadKeys:
+    """A context manager that takes these keys from every call that this thread makes."""
+    return _ThreadKeys(True, DispatchKeySet(*keys))
