@@ -80,7 +80,9 @@ def _register(handle: Any, op: Operator | None, key: int, kernel: Kernel) -> Reg
     if isinstance(kernel, _Fallthrough):
         boxed = None
     elif not callable(kernel):
-        raise TypeError(f"the kernel is {type(kernel).__name__}, expected a function or FALLTHROUGH")
+        raise TypeError(
+            f"the kernel is {type(kernel).__name__}, expected a function or FALLTHROUGH"
+        )
     elif op is None or key > DispatchKey.Meta._key_index:
         boxed = _as_layer(kernel)
     else:

@@ -45,7 +45,8 @@ def prove(included_keys: Callable[[], int]) -> tuple[int, dict[str, Any]] | None
     try:
         inference = word_with(key_set(_KEY.BackendSelect))
         recording = [
-            word_with(default | key_set(key)) for key in (_KEY.Tracer, _KEY.Python, _KEY.PreDispatch)
+            word_with(default | key_set(key))
+            for key in (_KEY.Tracer, _KEY.Python, _KEY.PreDispatch)
         ]
         plain = word_with(default)
     except (AttributeError, TypeError):  # another version of torch

@@ -64,8 +64,8 @@ NDP_COLD static int wrong_type(const ndpy_frame *frame, const ndp_place *place, 
     return -1;
 }
 
-/* Puts the operator, and the place unless it is NULL, before the message of the exception in flight. Other types
-   than these may not be built from one message, and are left alone. */
+/* Puts the operator, and the place unless it is NULL, before the message of the exception in
+   flight. Other types than these may not be built from one message, and are left alone. */
 NDP_COLD static int locate_error(const ndpy_frame *frame, const ndp_place *place) {
     PyObject *const raised = PyErr_Occurred();
     if (raised != PyExc_BufferError && raised != PyExc_TypeError && raised != PyExc_ValueError &&
@@ -74,8 +74,10 @@ NDP_COLD static int locate_error(const ndpy_frame *frame, const ndp_place *place
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
-    PyObject *args = Py_BuildValue("(N)", PyUnicode_FromFormat("%s: %s%s%S", frame->op->schema->signature.name,
- place ? ndp_place_text(place).text : "", place ? ": " : "", value));
+    PyObject *args =
+        Py_BuildValue("(N)", PyUnicode_FromFormat("%s: %s%s%S", frame->op->schema->signature.name,
+                                                  place ? ndp_place_text(place).text : "",
+                                                  place ? ": " : "", value));
     if (args) PyObject_SetAttrString(value, "args", args);
     Py_XDECREF(args);
     PyErr_Restore(type, value, traceback);
@@ -87,7 +89,8 @@ NDP_COLD static int locate_error(const ndpy_frame *frame, const ndp_place *place
 int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_place *place) {
     ndp_loan *loan = &slot->loan;
     if (outcome == NDPY_REQUIRES_GRAD && !frame->for_results) {
-        outcome = ndpy_read(slot->object, slot->kind, NDPY_INTERFACES | NDPY_ALLOW_GRAD, NULL, loan);
+        outcome =
+            ndpy_read(slot->object, slot->kind, NDPY_INTERFACES | NDPY_ALLOW_GRAD, NULL, loan);
         loan->array.keys |= NDP_KEY_BIT(NDP_KEY_AUTOGRAD);
         frame->requires_grad = true;
     }
@@ -208,7 +211,8 @@ int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_pl
     case NDP_STR:
         if (!PyUnicode_Check(x)) break;
         return box_string(frame, place, x, out);
-    case NDP_DTYPE: return ndpy_op_read_dtype(x, &out->as.dtype) < 0 ? locate_error(frame, place) : 0;
+    case NDP_DTYPE:
+        return ndpy_op_read_dtype(x, &out->as.dtype) < 0 ? locate_error(frame, place) : 0;
     case NDP_DEVICE:
         return ndpy_op_read_device(x, &out->as.device) < 0 ? locate_error(frame, place) : 0;
     case NDP_LIST:

@@ -3,6 +3,7 @@
 #define NDP_BINDING_OPS_FRAME_H
 
 #include "binding/reader.h"
+#include "dispatch/registry.h"
 #include "dispatch/values.h"
 
 /* One tensor. */
@@ -25,7 +26,8 @@ typedef struct ndpy_frame {
     bool has_torch, has_written, requires_grad;
 } ndpy_frame;
 
-static inline void ndpy_frame_init(ndpy_frame *frame, const ndp_op *op, void *scratch, size_t size) {
+static inline void ndpy_frame_init(ndpy_frame *frame, const ndp_op *op, void *scratch,
+                                   size_t size) {
     *frame = (ndpy_frame){
         .op = op, .free = scratch, .end = (char *)scratch + size, .last = &frame->slots};
 }

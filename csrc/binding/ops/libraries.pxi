@@ -48,14 +48,17 @@ cdef class _LibraryHandle:
         cdef ndp_error error
         cdef ndp_kernel kernel
         cdef ndp_registration *registration = NULL
-        cdef bytes encoded = None if name is None else c_text(name, "name")
+        cdef const char *target = NULL
+        if name is not None:
+            encoded = c_text(name, "name")
+            target = encoded
         ticket = next(kernel_tickets)
         memset(&kernel, 0, sizeof(kernel))
         kernel.boxed = ndpy_python_kernel
         kernel.context = <void *><uintptr_t>ticket
         python_kernels[ticket] = function
-        if ndp_library_add(self.library, NULL if name is None else <const char *>encoded, key,
-                           NULL if function is None else &kernel, True, &registration, &error):
+        if ndp_library_add(self.library, target, key, NULL if function is None else &kernel,
+                           True, &registration, &error):
             del python_kernels[ticket]
             ndpy_raise(&error)
         self.registrations[ticket] = <uintptr_t>registration

@@ -2,13 +2,23 @@
 
 #include <alloca.h>
 
-#include "binding/devices/call.h"
 #include "binding/ops/frame.h"
 #include "binding/ops/python_kernel.h"
 #include "binding/ops/torch_modes.h"
 #include "binding/release.h"
 #include "dispatch/constraints.h"
 #include "dispatch/environment.h"
+
+#if __has_include("binding/devices/call.h")
+#include "binding/devices/call.h"
+#else
+typedef struct ndp_device_call {
+    ndp_environment environment;
+} ndp_device_call;
+#define ndp_device_call_begin(call, on, ...)                                                       \
+    ((call)->environment = (ndp_environment){.device = on}, 0)
+#define ndp_device_call_end(call, ok) 0
+#endif
 
 /* The stack for a call's lists: 16 tensors, or a thousand numbers. */
 #define LIST_SCRATCH (16 * (sizeof(ndpy_slot) + 4 * sizeof(void *)))
@@ -137,7 +147,8 @@ static inline int run(const ndpy_operator *self, const ndp_plan *plan, const ndp
     PyThreadState *thread = release ? PyEval_SaveThread() : NULL;
     const ndp_status status = ndp_run(self->op, plan, args, results, &error);
     if (release) PyEval_RestoreThread(thread);
-    if (NDP_UNLIKELY(status || atomic_load_explicit(&ndpy_waiting_exceptions, memory_order_relaxed)))
+    if (NDP_UNLIKELY(status ||
+                     atomic_load_explicit(&ndpy_waiting_exceptions, memory_order_relaxed)))
         ndpy_settle_call(status ? &error : NULL);
     return status ? -1 : 0;
 }

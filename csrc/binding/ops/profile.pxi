@@ -12,7 +12,7 @@ def _listen_to_copies(listener, bint on):
     global copy_listener, ndpy_copy_observer
     if copy_listener is None:
         copy_listener = listener
-    ndpy_copy_observer = report_copy if on else NULL
+    ndpy_copy_observer = &report_copy if on else NULL
 
 
 @cython.final

@@ -26,7 +26,8 @@ void ndpy_settle_call(const ndp_error *error) {
     const bool same = error && exception && !strcmp(error->message, PyBytes_AS_STRING(message));
     Py_XDECREF(message);
     if (same) {
-        PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
+        PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception,
+                      PyException_GetTraceback(exception));
         return;
     }
     Py_XDECREF(exception);
@@ -155,5 +156,6 @@ int ndpy_python_kernel(ndp_call *call) {
     /* Another thread removed it after it was chosen, so the choice is made again. */
     ndp_drop_values(call->results, call->result_count);
     return ndp_dispatch(call->op, NDP_ROUTE_REDISPATCH, call->keys_below | NDP_KEY_BIT(call->key),
-                        call->args, call->arg_count, call->results, call->result_count, call->error);
+                        call->args, call->arg_count, call->results, call->result_count,
+                        call->error);
 }

@@ -48,6 +48,8 @@ def assert_no_kernel(op: Operator | str, key: KeyLike | None) -> None:
     """
     found = find_op(op) if isinstance(op, str) else op
     if found is None:
-        raise AssertionError(f"expected an operator {op} without that kernel, but it is not defined")
+        raise AssertionError(
+            f"expected an operator {op} without that kernel, but it is not defined"
+        )
     if found.has_kernel(key):
         raise AssertionError(f"expected {found.name} to have no {key or 'catch-all'} kernel")

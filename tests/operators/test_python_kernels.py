@@ -1,0 +1,86 @@
+"""What a Python kernel gets, what it may return, and where its exceptions go."""
+
+import gc
+import traceback
+import weakref
+
+import numpy as np
+import pytest
+
+import ndport as nd
+
+X = np.arange(4, dtype=np.float32)
+
+
+class Refusal(ValueError):
+    pass
+
+
+def refuse(x):
+    raise Refusal("no", 7)
+
+
+def test_it_gets_views_that_it_may_keep(define):
+    kept = []
+    op = define(
+        "f(Tensor x, Tensor[] more, *, int k=3) -> ()",
+        lambda x, more, *, k: kept.extend([x, *more, k]),
+    )
+    op(X, [np.arange(2)])
+    gc.collect()
+    assert [type(each) for each in kept] == [nd.NDArray, nd.NDArray, int]
+    assert (kept[0].data_ptr, kept[1].tolist()) == (X.ctypes.data, [0, 1])
+
+
+@pytest.mark.parametrize(
+    "returned", [nd.asarray([1, 2]), np.array([1, 2], ">i4"), bytes([1, 2]), np.int64(3)], ids=type
+)
+def test_it_may_return_any_array(define, returned):
+    result = define("f(Tensor x) -> Tensor", lambda x: returned)(X)
+    assert type(result) is np.ndarray
+    assert result.tolist() in ([1, 2], 3)
+
+
+@pytest.mark.parametrize(
+    ("results", "returned", "message"),
+    [
+        ("Tensor", None, "the result is None, expected Tensor"),
+        ("Tensor", "x", "the result is of type str, expected a tensor"),
+        ("()", 1, "the kernel returned int, expected None"),
+        ("(int, int)", (1,), "the kernel returned tuple of 1, expected a tuple of 2"),
+        ("(Tensor, int[])", (X, [1.5]), r"result 1\[0\] is of type float, expected int"),
+    ],
+)
+def test_a_wrong_return_is_refused(define, results, returned, message):
+    with pytest.raises(TypeError, match=f"^mine::f: {message}"):
+        define(f"f() -> {results}", lambda: returned)()
+
+
+def test_its_exception_arrives_whole_even_through_native_code(native, define):
+    op = define("f(Tensor x) -> Tensor", refuse)
+    for call in (lambda: op(X), lambda: native.relay("mine::f", X)):
+        with nd.include_keys("NativeLayer"), pytest.raises(Refusal) as caught:
+            call()
+        assert caught.value.args == ("no", 7)
+        assert traceback.extract_tb(caught.tb)[-1].name == "refuse"
+
+
+def test_an_exception_that_native_code_handles_is_let_go(native, define):
+    raised = []
+
+    def kernel(x):
+        raised.append(Refusal())
+        raised.append(weakref.ref(raised[0]))
+        raise raised.pop(0)
+
+    define("f(Tensor x) -> Tensor", kernel)
+    assert native.relay("mine::f", X, how=2).tolist() == X.tolist()
+    assert raised[0]() is None
+
+
+def test_a_thread_that_python_did_not_start_can_call_it(native, define):
+    define("twice(Tensor x) -> Tensor", lambda x: 2 * np.asarray(x))
+    define("fails(Tensor x) -> Tensor", refuse)
+    assert native.relay("mine::twice", X, how=1).tolist() == [0, 2, 4, 6]
+    with pytest.raises(ValueError, match=r"mine::fails: Refusal: \('no', 7\)"):
+        native.relay("mine::fails", X, how=1)
