@@ -10,6 +10,7 @@ enum { LEGACY_NUMBER = 1, PER_THREAD_NUMBER = 2 };
 #define PER_THREAD_TAG ((uintptr_t)1 << 63)
 
 static _Thread_local void *chosen[2][NDP_MAX_GPUS];
+static _Thread_local int chosen_count;
 
 static void *this_threads_stream(void) {
     static atomic_uintptr_t threads;
@@ -63,6 +64,8 @@ void *ndp_stream_chosen(DLDevice device) {
     return choice ? *choice : NULL;
 }
 
+bool ndp_stream_any_chosen(void) { return chosen_count; }
+
 void *ndp_stream_current(DLDevice device) {
     void *stream = ndp_stream_chosen(device);
     return stream || !ndp_has_streams(device) ? stream : NDP_DEFAULT_STREAM;
@@ -75,6 +78,7 @@ ndp_status ndp_stream_swap(DLDevice device, void **stream, ndp_error *error) {
                              "device is %s, expected a CUDA or ROCm device with an index below %d",
                              ndp_device_text(device).text, NDP_MAX_GPUS);
     void *earlier = *choice;
+    chosen_count += (*stream != NULL) - (earlier != NULL);
     *choice = *stream;
     *stream = earlier;
     return NDP_OK;

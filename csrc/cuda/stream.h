@@ -44,6 +44,9 @@ void *ndp_stream_handle(DLDevice device, void *stream);
 /* The stream that this thread chose for `device`, or NULL. */
 void *ndp_stream_chosen(DLDevice device);
 
+/* Whether it has chosen one for any device. */
+bool ndp_stream_any_chosen(void);
+
 /* The chosen stream, or else the default one. NULL on a device without streams. */
 void *ndp_stream_current(DLDevice device);
 

@@ -138,7 +138,7 @@ ndp_status ndp_cuda_fill(ndp_array *destination, const void *element, size_t wid
     NDP_TRY(begin(&launch, destination, error));
     ndp_status status = ndp_launch_use(&launch, destination, true, error);
     if (status == NDP_OK)
-        status =
-            set(destination, element, width, ndp_stream_handle(launch.device, launch.stream), error);
+        status = set(destination, element, width, ndp_stream_handle(launch.device, launch.stream),
+                     error);
     return ndp_launch_end(&launch, status, error);
 }

@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Device streams."""
+
+from ndport._core import use_stream
+
+__all__ = ["use_stream"]

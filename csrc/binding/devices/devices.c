@@ -1,52 +1,175 @@
+/* The stream rules of an import and an export. */
 #include "binding/devices/devices.h"
 
-static int refuse_stream(const ndp_loan *loan, PyObject *stream) {
-    if (!stream || stream == Py_None) return 0;
+#include "binding/devices/origin.h"
+#include "binding/devices/streams.h"
+#include "cuda/allocate.h"
+
+static bool is_given(PyObject *stream) { return stream && stream != Py_None; }
+
+static bool is_minus_one(PyObject *stream) {
+    int overflow;
+    return PyLong_Check(stream) && PyLong_AsLongAndOverflow(stream, &overflow) == -1 && !overflow;
+}
+
+int ndpy_device_check_stream(DLDevice device, PyObject *stream) {
+    void *unused;
+    if (!is_given(stream)) return 0;
+    if (ndp_has_streams(device)) return ndpy_parse_stream(stream, device, &unused);
+    if (!ndp_device_has(device, NDP_HOST_MEMORY)) return 0;
     PyErr_Format(PyExc_ValueError, "stream is %R, expected None for an array on %s", stream,
-                 ndp_device_text(loan->array.tensor.device).text);
+                 ndp_device_text(device).text);
     return -1;
+}
+
+static int framework_stream(ndpy_kind kind, DLDevice device, void **out) {
+    const DLPackExchangeAPI *table = ndpy_table_of(kind);
+    void *handle = NULL;
+    if (!table) {
+        if (ndpy_torch_stream(device.device_id, &handle) < 0) return -1;
+    } else if (!table->current_work_stream ||
+               table->current_work_stream(ndp_is_cuda(device) ? kDLCUDA : device.device_type,
+                                          device.device_id, &handle)) {
+        if (!PyErr_Occurred())
+            PyErr_Format(PyExc_BufferError, "the exchange table did not give its stream for %s",
+                         ndp_device_text(device).text);
+        return -1;
+    }
+    *out = ndp_stream_from_handle(device, handle);
+    return 0;
+}
+
+/* Makes `consumer` wait for the array's data: by an event on CUDA, else through its producer. */
+static int order(const ndp_array *array, void *consumer) {
+    const DLDevice device = array->tensor.device;
+    void *producer = ndp_array_stream(array);
+    if (!producer || !consumer || producer == consumer || !array->tensor.data) return 0;
+    if (!ndp_is_cuda(device)) {
+        PyObject *number = PyLong_FromLongLong(ndp_stream_number(device, consumer));
+        const int asked = number ? ndpy_origin_ask(array, number) : -1;
+        Py_XDECREF(number);
+        if (asked) return asked < 0 ? -1 : 0;
+    }
+    ndp_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    const ndp_status status = ndp_stream_order(device, producer, device, consumer, &error);
+    PyEval_RestoreThread(state);
+    return status ? ndpy_raise(&error) : 0;
+}
+
+/* The same on a device whose streams are whatever its frameworks say they are. */
+static int order_opaque(const ndp_array *array, PyObject *stream) {
+    if (is_minus_one(stream) || !array->tensor.data) return 0;
+    int settled = ndpy_origin_was_asked(array, stream);
+    if (!settled) settled = ndpy_origin_ask(array, stream);
+    if (!settled)
+        PyErr_Format(PyExc_BufferError,
+                     "stream is %R, but ndport cannot order streams on %s, and the array has no "
+                     "producer that could; order them yourself and pass stream=-1",
+                     stream, ndp_device_text(array->tensor.device).text);
+    return settled > 0 ? 0 : -1;
+}
+
+/* Arrays on one storage share its stream, so a loan that leaves it gets a storage of its own. That
+   holds the first one, so re-imports form no chain. */
+static void detach(ndp_loan *loan) {
+    ndp_storage *first = loan->array.storage;
+    if (first->owner.release == ndp_storage_deleter) first = first->owner.context;
+    ndp_storage_retain(first);
+    ndpy_loan_end(loan);
+    loan->owner = (ndp_owner){ndp_storage_deleter, first, NULL};
+    loan->owner_flags = 0;
+    loan->array.storage = NULL;
+}
+
+/* Makes the loan ready on `stream`, and remember it. NULL forgets the stream of a foreign loan. */
+static int move(ndp_loan *loan, void *stream) {
+    if (loan->stream == stream || (loan->array.storage && (!stream || !loan->array.tensor.data)))
+        return 0;
+    if (order(&loan->array, stream) < 0) return -1;
+    if (loan->array.storage) detach(loan);
+    loan->owner_flags &= ~(uint32_t)NDP_OWNER_STREAM_ORDERED;
+    loan->stream = stream;
+    return 0;
+}
+
+int ndpy_device_adopt(ndp_loan *loan, PyObject *stream) {
+    const DLDevice device = loan->array.tensor.device;
+    if (ndp_device_has(device, NDP_HOST_MEMORY)) return 0;
+    if (!ndp_has_streams(device)) return is_given(stream) ? order_opaque(&loan->array, stream) : 0;
+    void *wanted = ndp_stream_current(device);
+    if (is_given(stream) && ndpy_parse_stream(stream, device, &wanted) < 0) return -1;
+    return move(loan, wanted);
+}
+
+/* Whether the reader had the producer do no ordering. */
+static bool is_unordered(ndpy_kind kind) {
+    return kind.route == NDPY_ROUTE_TORCH || kind.route == NDPY_ROUTE_TABLE;
+}
+
+/* Notes the stream on which a foreign loan is ready. It mirrors what producer_keywords asks for. */
+static int find_stream(PyObject *x, ndpy_kind kind, PyObject *stream, ndp_loan *loan) {
+    const DLDevice device = loan->array.tensor.device;
+    if (is_given(stream) && !is_unordered(kind))
+        return ndpy_parse_stream(stream, device, &loan->stream);
+    if (is_unordered(kind) || kind.family == NDPY_FAMILY_TORCH) {
+        loan->owner_flags |= NDP_OWNER_STREAM_ORDERED;
+        return framework_stream(kind, device, &loan->stream);
+    }
+    if (kind.route == NDPY_ROUTE_CAPSULE) loan->stream = NDP_DEFAULT_STREAM;
+    if (!loan->stream && kind.family != NDPY_FAMILY_JAX && ndp_is_cuda(device) &&
+        ndpy_interface_stream(x, &loan->stream) < 0)
+        return -1;
+    if (!loan->stream) loan->stream = ndp_stream_current(device);
+    return 0;
 }
 
 int ndpy_device_imported(PyObject *x, ndpy_kind kind, unsigned mode, PyObject *stream,
                          ndp_loan *loan) {
-    (void)x, (void)kind, (void)mode;
-    return refuse_stream(loan, stream);
+    const DLDevice device = loan->array.tensor.device;
+    if (ndpy_device_check_stream(device, stream) < 0) return -1;
+    if (ndp_device_has(device, NDP_HOST_MEMORY)) return 0;
+    if (!loan->array.storage) {
+        if (ndp_has_streams(device) && find_stream(x, kind, stream, loan) < 0) return -1;
+        if (!ndp_is_cuda(device) && kind.route != NDPY_ROUTE_CAPSULE &&
+            ndpy_origin_attach(loan, x, is_unordered(kind) ? NULL : stream) < 0)
+            return -1;
+    }
+    return mode & NDPY_IMPORTING ? ndpy_device_adopt(loan, stream) : 0;
 }
 
-int ndpy_device_exporting(ndp_loan *loan, PyObject *stream) { return refuse_stream(loan, stream); }
+int ndpy_device_exporting(ndp_loan *loan, PyObject *stream) {
+    const ndp_array *array = &loan->array;
+    const DLDevice device = array->tensor.device;
+    if (ndp_device_has(device, NDP_HOST_MEMORY)) return ndpy_device_check_stream(device, stream);
+    if (!ndp_has_streams(device)) return order_opaque(array, stream);
+    /* A consumer of managed memory that names no stream, as NumPy does, reads it on the host. */
+    if (device.device_type == kDLCUDAManaged && !is_given(stream))
+        return ndpy_host_access(array, "the array");
+    void *consumer;
+    return ndpy_parse_stream(stream, device, &consumer) < 0 ? -1 : order(array, consumer);
+}
 
 int ndpy_device_hand_over(ndp_loan *loan, ndpy_kind target) {
-    (void)target;
-    return ndpy_host_access(&loan->array, "x");
+    const DLDevice device = loan->array.tensor.device;
+    /* JAX calls __dlpack__, with its stream. */
+    if (!ndp_has_streams(device) || target.family == NDPY_FAMILY_JAX) return 0;
+    void *consumer;
+    return framework_stream(target, device, &consumer) < 0 ? -1 : order(&loan->array, consumer);
 }
 
+/* The table's consumer works on the stream that the table reports. */
 int ndpy_device_table_export(const ndp_array *array) {
-    (void)array;
-    return 0;
+    const DLDevice device = array->tensor.device;
+    return ndp_has_streams(device) ? order(array, ndp_stream_current(device)) : 0;
 }
 
-int ndpy_device_table_import(ndp_loan *loan) {
-    (void)loan;
-    return 0;
-}
-
-int ndpy_host_access(const ndp_array *array, const char *name) {
-    ndp_error error;
-    return ndp_check_host_readable(array, name, &error) ? ndpy_raise(&error) : 0;
-}
-
-int ndpy_device_copy(ndp_array *destination, const ndp_array *source, uint32_t options) {
-    ndp_error error;
-    return ndp_copy(destination, source, options, &error) ? ndpy_raise(&error) : 0;
-}
+int ndpy_device_table_import(ndp_loan *loan) { return ndpy_device_adopt(loan, NULL); }
 
 ndp_status ndpy_device_allocate(const ndp_spec *spec, ndp_array **out, ndp_error *error) {
-    (void)out;
-    return ndp_set_error(error, NDP_BUFFER_ERROR, "ndport cannot allocate on %s",
-                         ndp_device_text(spec->device).text);
+    return ndp_device_allocate(spec, NULL, out, error);
 }
 
 void *ndpy_device_current_stream(DLDevice device) {
-    (void)device;
-    return NULL;
+    return ndp_stream_handle(device, ndp_stream_current(device));
 }

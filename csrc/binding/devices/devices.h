@@ -11,6 +11,12 @@
 int ndpy_device_imported(PyObject *x, ndpy_kind kind, unsigned mode, PyObject *stream,
                          ndp_loan *loan);
 
+/* Fails with ValueError or TypeError unless `stream` is None or suits `device`. */
+int ndpy_device_check_stream(DLDevice device, PyObject *stream);
+
+/* Makes a loan that is to become an NDArray ready on `stream`; NULL or None is the current one. */
+int ndpy_device_adopt(ndp_loan *loan, PyObject *stream);
+
 /* Before __dlpack__ exports from another device, or to a `stream` that is not None. */
 int ndpy_device_exporting(ndp_loan *loan, PyObject *stream);
 
