@@ -12,7 +12,7 @@ from pathlib import Path
 import report
 from harness import Result, measure
 
-GROUPS = ["exchange", "arrays", "copies", "operators", "typed_calls", "models", "cuda"]
+GROUPS = ["exchange", "arrays", "copies", "operators", "typed_calls", "models", "gpu"]
 PRESENT = [name for name in GROUPS if (Path(__file__).parent / f"{name}.py").exists()]
 
 

@@ -19,7 +19,17 @@ cdef inline void hold(ndp_loan *loan, owner) noexcept:
     ndpy_loan_hold(loan, <PyObject *>owner)
 
 
-cdef int64_t parse_integer(value, str name) except? -1:
+cdef extern from "Python.h":
+    long long PyLong_AsLongLongAndOverflow(object value, int *overflow)
+
+
+cdef inline int64_t parse_integer(value, str name) except? -1:
+    cdef int overflow = 1
+    cdef int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow) if type(value) is int else 0
+    return parse_other_integer(value, name) if overflow else number
+
+
+cdef int64_t parse_other_integer(value, str name) except? -1:
     if type(value) is not int and (type(value) is bool or not PyIndex_Check(value)):
         raise TypeError(f"{name}: expected an integer, got {type_name(value)}")
     try:

@@ -105,6 +105,9 @@ cdef extern from "binding/devices/devices.h":
     int ndpy_device_exporting(ndp_loan *loan, object stream) except -1
     int ndpy_host_access(const ndp_array *array, const char *name) except -1
 
+cdef extern from "binding/shortcuts.h":
+    int ndpy_install_shortcuts(dict module_dict) except -1
+
 cdef extern from "binding/table.h":
     const DLPackExchangeAPI ndpy_exchange_table
     const void *ndpy_extension_table()

@@ -218,8 +218,7 @@ static PyObject *write_table(ndp_loan *loan, const DLPackExchangeAPI *table) {
     void *managed, *object = NULL;
     ndp_status status = ndp_array_from_loan(loan, &array, &error);
     if (status == NDP_OK) {
-        status = ndp_managed_export(array, true, false, &managed, &error);
-        ndp_release(array);
+        status = ndp_managed_export_stealing(array, &managed, &error);
     }
     if (status != NDP_OK) {
         ndpy_raise(&error);

@@ -140,7 +140,7 @@ def asarray(x, /, *, dtype=None, device=None, order=None, align=0, copy=None,
 cdef object torch_tensor_type = None
 
 
-cdef int parse_target(to, ndpy_kind *target) except -1:
+cdef public int ndpy_parse_target(to, ndpy_kind *target) except -1:
     global torch_tensor_type
     if type(to) is not str and not isinstance(to, str):
         ndpy_kind_of(<PyTypeObject *>to if isinstance(to, type) else Py_TYPE(to), target)
@@ -172,7 +172,7 @@ def convert(x, to, /, *, dtype=None, order=None, copy=None, assume_writable=Fals
     cdef ndpy_needs needs
     cdef ndpy_kind kind
     parse_needs(&needs, dtype, None, order, copy, assume_writable)
-    parse_target(to, &needs.target)
+    ndpy_parse_target(to, &needs.target)
     ndpy_kind_of(Py_TYPE(x), &kind)
     if (kind.family == needs.target.family
             and (kind.family != NDPY_FAMILY_TABLE or kind.table == needs.target.table)
@@ -226,5 +226,5 @@ cdef public object ndpy_array_to_object(ndp_array *array, PyObject *like):
     if array == NULL:
         raise ValueError("array is NULL")
     if like != NULL:
-        parse_target(<object>like, &target)
+        ndpy_parse_target(<object>like, &target)
     return ndpy_deliver(ndp_retain(array), target)

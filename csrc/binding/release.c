@@ -11,14 +11,14 @@
 #define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
 #endif
 
-enum { TICK_NANOSECONDS = 2000000, IDLE_TICKS = 50, EXIT_TICKS = 25 };
+enum { TICK_NANOSECONDS = 2000000, IDLE_TICKS = 50, EXIT_TICKS = 25, CALLS_PER_TICK = 32 };
 enum { WATCHER_OUTSIDE, WATCHER_ATTACHING, WATCHER_DRAINING };
 
 _Atomic(ndp_storage *) ndpy_release_queue;
 
 static atomic_bool watched, exiting, call_pending;
 static atomic_int watcher_state;
-static atomic_uint drains;
+static atomic_uint drains, calls_this_tick;
 static unsigned long main_thread_id;
 
 /* PyGILState_Check is always true once a subinterpreter has existed. */
@@ -58,6 +58,7 @@ static void *watch(void *unused) {
         for (int idle = 0; idle < IDLE_TICKS && !exiting; idle++) {
             const unsigned before = drains;
             sleep_one_tick();
+            calls_this_tick = 0;
             /* While entry points keep draining, asking for the GIL would only slow them. */
             if (drains == before && ndpy_release_queue) drain_from_watcher();
             if (drains != before) idle = 0;
@@ -90,16 +91,21 @@ static int run_pending_call(void *unused) {
     return 0;
 }
 
+/* torch drops the GIL to free a tensor. On the main thread a pending call then finishes the job
+   almost at once, and cannot race with finalisation, which that thread runs. Each costs as much as
+   an exchange, so a burst gets only a few and leaves the rest to the entry points. */
+static void ask_main_thread(void) {
+    const unsigned made = atomic_load_explicit(&calls_this_tick, memory_order_relaxed);
+    if (made >= CALLS_PER_TICK) return;
+    atomic_store_explicit(&calls_this_tick, made + 1, memory_order_relaxed);
+    if (!call_pending) call_pending = Py_AddPendingCall(run_pending_call, NULL) == 0;
+}
+
 static void enqueue(ndp_storage *dead) {
     dead->next = atomic_load_explicit(&ndpy_release_queue, memory_order_relaxed);
     while (!atomic_compare_exchange_weak(&ndpy_release_queue, &dead->next, dead)) continue;
     if (exiting) return;
-    /* torch drops the GIL to free a tensor. On the main thread a pending call then finishes the job
-       almost at once, and cannot race with finalisation, which that thread runs. */
-    if (PyThread_get_thread_ident() == main_thread_id &&
-        !atomic_load_explicit(&call_pending, memory_order_relaxed))
-        atomic_store_explicit(&call_pending, Py_AddPendingCall(run_pending_call, NULL) == 0,
-                              memory_order_relaxed);
+    if (PyThread_get_thread_ident() == main_thread_id) ask_main_thread();
     start_watcher();
 }
 

@@ -12,6 +12,7 @@ cdef int start_up() except -1:
     # Only the threading module could have started another thread that is importing us.
     threading = sys.modules.get("threading")
     ndpy_release_init(threading.main_thread().ident if threading else _thread.get_ident())
+    ndpy_install_shortcuts(globals())
     atexit.register(_shut_down)
     if ndp_copy_configure(&error) != NDP_OK:
         import warnings

@@ -89,14 +89,15 @@ static ndp_status check_exportable(const ndp_array *array, bool versioned, ndp_e
     return NDP_OK;
 }
 
-ndp_status ndp_managed_export(const ndp_array *array, bool versioned, bool copied, void **out,
-                              ndp_error *error) {
+/* The caller supplies the block's reference to the storage. */
+static inline ndp_status make_export(const ndp_array *array, bool versioned, bool copied,
+                                     void **out, ndp_error *error) {
     if (NDP_UNLIKELY(!versioned || (array->flags & NDP_F_PLACEHOLDER)))
         NDP_TRY(check_exportable(array, versioned, error));
     const int32_t ndim = array->tensor.ndim;
     export_block *block = malloc(sizeof *block + 2 * (size_t)ndim * sizeof(int64_t));
     if (NDP_UNLIKELY(!block)) return ndp_out_of_memory(error);
-    block->storage = ndp_storage_retain(array->storage);
+    block->storage = array->storage;
     atomic_init(&block->holds, 1);
     if (versioned) {
         block->versioned.version = (DLPackVersion){DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
@@ -112,6 +113,21 @@ ndp_status ndp_managed_export(const ndp_array *array, bool versioned, bool copie
                     block->dims + ndim, &array->tensor);
     *out = block;
     return NDP_OK;
+}
+
+ndp_status ndp_managed_export(const ndp_array *array, bool versioned, bool copied, void **out,
+                              ndp_error *error) {
+    NDP_TRY(make_export(array, versioned, copied, out, error));
+    ndp_storage_retain(array->storage);
+    return NDP_OK;
+}
+
+ndp_status ndp_managed_export_stealing(ndp_array *array, void **out, ndp_error *error) {
+    if (ndp_array_is_root(array) && make_export(array, true, false, out, NULL) == NDP_OK)
+        return NDP_OK;
+    const ndp_status status = ndp_managed_export(array, true, false, out, error);
+    ndp_release(array);
+    return status;
 }
 
 void ndp_managed_offer(DLManagedTensorVersioned *ours) {

@@ -20,6 +20,9 @@ void ndp_managed_delete(void *managed, bool versioned);
 ndp_status ndp_managed_export(const ndp_array *array, bool versioned, bool copied, void **out,
                               ndp_error *error);
 
+/* A versioned export that takes over the reference to `array`, even on failure. */
+ndp_status ndp_managed_export_stealing(ndp_array *array, void **out, ndp_error *error);
+
 /* For a consumer that may or may not call the deleter when it refuses an export. Call the first
    before handing the export over and the second afterwards: it is released exactly once. */
 void ndp_managed_offer(DLManagedTensorVersioned *ours);
