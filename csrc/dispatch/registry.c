@@ -68,6 +68,12 @@ static void refresh(ndp_op *op) {
             mask |= NDP_KEY_BIT(key);
     }
     atomic_store_explicit(&op->mask, mask, memory_order_release);
+
+    const ndp_registration *cpu =
+        atomic_load_explicit(&op->table[NDP_KEY_CPU], memory_order_relaxed);
+    const bool plain =
+        cpu && cpu->kernel.typed && !op->schema->checked_count && op->schema->plain_results;
+    atomic_store_explicit(&op->shortcut, plain ? &cpu->kernel : NULL, memory_order_release);
 }
 
 static void set_active(ndp_registration *registration, bool active) {

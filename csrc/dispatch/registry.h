@@ -24,7 +24,8 @@ struct ndp_op {
     const ndp_schema *schema;
     _Atomic ndp_keyset mask; /* keys that a call cannot pass over */
     _Atomic(const ndp_registration *) table[NDP_KEY_COUNT];
-    ndp_registration *registrations; /* newest first */
+    _Atomic(const ndp_kernel *) shortcut; /* see ndp_shortcut */
+    ndp_registration *registrations;      /* newest first */
     ndp_library *library;
     ndp_op *next_in_library, *next_in_bucket;
     bool listed;

@@ -31,6 +31,12 @@ static ndp_status keep_array(ndp_array *array, ndp_array **out, ndp_error *error
     return ndp_array_hold(array, out, error);
 }
 
+static ndp_shortcut shortcut(const ndp_op *op) {
+    return (ndp_shortcut){(const ndp_kernel *const *)&op->shortcut,
+                          (const int *)&ndp_threads_with_keys, offsetof(ndp_array, keys),
+                          offsetof(ndp_array, flags), NDP_F_PLACEHOLDER | NDP_F_PADDED};
+}
+
 static const ndp_runtime runtime = {
     .abi_version = NDP_ABI_VERSION,
     .find_op = ndp_registry_find,
@@ -56,6 +62,7 @@ static const ndp_runtime runtime = {
     .new_array = new_array,
     .keep_array = keep_array,
     .drop_array = ndp_release,
+    .shortcut = shortcut,
 };
 
 const ndp_runtime *ndp_builtin_runtime(void) { return &runtime; }

@@ -37,7 +37,7 @@ static inline ndp_keyset ndp_route_keys(ndp_route route, ndp_keyset given, ndp_k
 }
 
 /* The same for the usual call, or false: ordinary tensors, all on the CPU or on one CUDA device,
-   and a kernel for the first key that counts. */
+   and a kernel for the first key that counts. ndp_shortcut must rule out whatever this does. */
 static inline __attribute__((always_inline)) bool ndp_select_usual(const ndp_op *op,
                                                                    ndp_route route, ndp_keyset keys,
                                                                    const ndp_value *args,

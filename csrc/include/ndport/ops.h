@@ -153,6 +153,17 @@ typedef struct ndp_kernel {
     ndp_status (*check)(const ndp_signature *signature, ndp_error *error);
 } ndp_kernel;
 
+/* What lets a typed caller do ndp_op_resolve's work inline, for the plainest call: no list or
+   Device argument, and every tensor on cpu:0, 16-byte aligned, with no keys and none of `flags`.
+   While `*paused` is 0, `*kernel` is then the answer, unless it is NULL. Load both with
+   atomic operations. */
+typedef struct ndp_shortcut {
+    const ndp_kernel *const *kernel;
+    const int *paused;
+    size_t keys_offset, flags_offset; /* in an ndp_array, of a uint64_t and a uint16_t */
+    uint16_t flags;
+} ndp_shortcut;
+
 /* Where a thread's calls on one device get their stream and their memory. */
 typedef struct ndp_environment {
     DLDevice device;
@@ -211,6 +222,8 @@ typedef struct ndp_runtime {
                             ndp_array **out, ndp_error *error);
     ndp_status (*keep_array)(ndp_array *array, ndp_array **out, ndp_error *error);
     void (*drop_array)(ndp_array *array);
+
+    ndp_shortcut (*shortcut)(const ndp_op *op);
 } ndp_runtime;
 
 /* Weak and hidden: one copy for each shared object or program, however many files make it up. */
