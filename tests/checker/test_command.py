@@ -57,17 +57,19 @@ def wait_until(condition):
 
 
 def test_a_clean_run_exits_0_and_is_silent_off_a_terminal():
-    process = run("numpy", "--only", "producer.dtype.*float16")
+    process = run("numpy", "--only=producer.dtype.float16", "--only=producer.dtype.int4")
     assert (process.returncode, process.stderr) == (0, "")
     assert process.stdout.split("\n\n") == [
         f"DLPack conformance of numpy {np.__version__}",
-        "ABSENT   producer.dtype.bfloat16",
+        "ABSENT   producer.dtype.int4",
         "CLEAN: 1 absent, 1 pass\n",
     ]
 
 
 def test_a_verbose_report_lists_passes_and_says_why_something_is_absent():
-    text = run("numpy", "--only", "producer.dtype.*float16", "--verbose").stdout
+    text = run(
+        "numpy", "--only=producer.dtype.float16", "--only=producer.dtype.int4", "--verbose"
+    ).stdout
     assert "PASS     producer.dtype.float16" in text
     assert "refused (BufferError: " in text
 

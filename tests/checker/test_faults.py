@@ -174,6 +174,8 @@ def test_without_a_fault_only_what_the_toy_lacks_is_reported():
         pytest.param(verdict, *row, id=f"{row[0]}-{row[1].label}")
         for verdict, rows in ((Verdict.BREACH, BREACHES), (Verdict.WARNING, WARNINGS))
         for row in rows
+        # Without a GIL, an object goes back to the thread that made it to be destroyed.
+        if HAS_GIL or row[0] != "import_leaks_off_thread"
     ],
 )
 def test_a_fault_is_found_and_its_rule_named(verdict, fault, rule, patterns):

@@ -28,7 +28,7 @@ KNOWN = {
     "numpy": [
         ("consumer.malformed.null_shape", CRASH, None, "SIGSEGV"),
         ("producer.special.masked", WARNING, Rule.EXPORT_ERROR, "exported"),
-        ("producer.dtype.bfloat16", ABSENT, None, "BufferError"),
+        ("producer.dtype.int4", ABSENT, None, "BufferError"),
         ("producer.lifetime.without_gil", ABSENT, None, "waits for the GIL"),
         ("table.published", ABSENT, None, "no exchange table"),
     ],

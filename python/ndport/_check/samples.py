@@ -36,7 +36,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     # Importing it takes longer than most runs of a few cases do.
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar_type)
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
