@@ -116,11 +116,14 @@ static int find_stream(PyObject *x, ndpy_kind kind, PyObject *stream, ndp_loan *
         loan->owner_flags |= NDP_OWNER_STREAM_ORDERED;
         return framework_stream(kind, device, &loan->stream);
     }
-    if (kind.route == NDPY_ROUTE_CAPSULE) loan->stream = NDP_DEFAULT_STREAM;
     if (!loan->stream && kind.family != NDPY_FAMILY_JAX && ndp_is_cuda(device) &&
         ndpy_interface_stream(x, &loan->stream) < 0)
         return -1;
-    if (!loan->stream) loan->stream = ndp_stream_current(device);
+    if (loan->stream) return 0;
+    /* What cannot say its device, as a raw capsule cannot, was not asked for our stream. */
+    void *chosen = ndp_stream_chosen(device);
+    const bool asked = chosen && PyObject_HasAttrString(x, "__dlpack_device__");
+    loan->stream = asked ? chosen : NDP_DEFAULT_STREAM;
     return 0;
 }
 

@@ -21,7 +21,7 @@ cdef int64_t stream_number(value, DLDevice device) except? -2:
         raise TypeError(
             f"stream is {value!r}, expected an integer, a torch or CuPy stream, or an object with "
             "__cuda_stream__")
-    stream_objects.setdefault(handle, value)
+    stream_objects.setdefault((handle, type(value)), value)
     return parse_integer(handle or int(ndp_is_cuda(device)), "stream")
 
 
@@ -72,8 +72,7 @@ cdef dict producer_keywords(x, PyObject *stream):
             return {}
     locate = getattr(x, "__dlpack_device__", None)
     if locate is None:
-        raise AttributeError(
-            f"{type_name(x)} has no attribute '__dlpack_device__', so it cannot be given a stream")
+        return {} if stream == NULL else {"stream": <object>stream}
     cdef DLDevice device = parse_device(locate())
     if not ndp_has_streams(device):
         if stream == NULL:
