@@ -115,7 +115,7 @@ class Library:
         return op
 
     def impl(self, name: str, key: KeyLike | None, kernel: Kernel = _AS_DECORATOR) -> Any:
-        """Registers `kernel` for "name", "name.overload" or "other::name", and gives a Registration.
+        """Registers `kernel` for "name", "name.overload" or "other::name"; gives a Registration.
 
         A backend or Meta kernel gets the operator's arguments, with NDArrays for tensors, and may
         return any arrays. A layer's is `kernel(op, keys_below, args)`. The key None is the

@@ -1,4 +1,4 @@
-"""`with profile() as p:` counts a thread's operator calls, and the copies that its exchanges make."""
+"""`with profile() as p:` counts a thread's operator calls, and its exchanges' copies."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ class Schema:
     choices: dict[str, tuple[DType, ...]]  # the `where` clause
 
     def signature(self) -> inspect.Signature:
-        """What inspect.signature gives. Python cannot show a name such as `from`, so it gains a _."""
+        """What inspect.signature gives. A name that Python reserves, such as `from`, gains a _."""
         kind = inspect.Parameter
         parameters = [
             kind(

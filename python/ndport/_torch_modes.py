@@ -30,27 +30,43 @@ def records(tensors: Sequence[Any]) -> bool:
     return recorder(tensors) is not None
 
 
-def prove(included_keys: Callable[[], int]) -> tuple[int, dict[str, Any]] | None:
-    """Checks that the word from `included_keys` is 0 by default, and shows each kind of recorder.
+def _bumps(bump: Callable[[Any], bool]) -> bool:
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableFuncTorch(),
+        torch.inference_mode(False),
+    ):
+        probe = torch.empty(0, device="cpu")
+        before = probe._version
+        return bump(probe) and bool(probe._version == before + 1)
+
+
+def prove(
+    included_keys: Callable[[], int], bump: Callable[[Any], bool]
+) -> tuple[int, dict[str, Any]] | None:
+    """Checks that the word from `included_keys` is 0 by default, and shows each kind of recorder,
+    and that `bump` raises a tensor's version.
 
     Gives the word under inference_mode and the globals of forward_ad, or None if in doubt.
     """
-    key_set = torch._C.DispatchKeySet
-    default = key_set(_KEY.BackendSelect) | key_set(_KEY.ADInplaceOrView)
 
-    def word_with(keys: Any) -> int:
+    def word_with(*names: str) -> int:
+        keys = torch._C.DispatchKeySet(_KEY.BackendSelect)
+        for name in names:
+            keys = keys.add(torch._C._dispatch_key_parse(name))
         with torch._C._ForceDispatchKeyGuard(keys, torch._C._dispatch_tls_local_exclude_set()):
             return included_keys()
 
     try:
-        inference = word_with(key_set(_KEY.BackendSelect))
+        inference = word_with()
         recording = [
-            word_with(default | key_set(key))
-            for key in (_KEY.Tracer, _KEY.Python, _KEY.PreDispatch)
+            word_with("ADInplaceOrView", name) for name in ("Tracer", "Python", "PreDispatch")
         ]
-        plain = word_with(default)
-    except (AttributeError, TypeError):  # another version of torch
+        plain = word_with("ADInplaceOrView")
+        bumps = _bumps(bump)
+    except (AttributeError, TypeError, RuntimeError):  # another version of torch
         return None
-    if plain or not all(word and word != inference for word in recording):
+    if plain or not bumps or not all(word and word != inference for word in recording):
         return None
     return inference, vars(forward_ad)

@@ -2,23 +2,13 @@
 
 #include <alloca.h>
 
+#include "binding/devices/call.h"
 #include "binding/ops/frame.h"
 #include "binding/ops/python_kernel.h"
 #include "binding/ops/torch_modes.h"
 #include "binding/release.h"
 #include "dispatch/constraints.h"
 #include "dispatch/environment.h"
-
-#if __has_include("binding/devices/call.h")
-#include "binding/devices/call.h"
-#else
-typedef struct ndp_device_call {
-    ndp_environment environment;
-} ndp_device_call;
-#define ndp_device_call_begin(call, on, ...)                                                       \
-    ((call)->environment = (ndp_environment){.device = on}, 0)
-#define ndp_device_call_end(call, ok) 0
-#endif
 
 /* The stack for a call's lists: 16 tensors, or a thousand numbers. */
 #define LIST_SCRATCH (16 * (sizeof(ndpy_slot) + 4 * sizeof(void *)))
@@ -185,6 +175,11 @@ static __attribute__((noinline)) int run_on_device(const ndpy_operator *self,
     return status;
 }
 
+static int mark_written(const ndpy_slot *slot) {
+    if (slot->kind.route == NDPY_ROUTE_TORCH && ndpy_torch_bump_quickly(slot->object)) return 0;
+    return ndpy_mark_written(slot->object, slot->kind);
+}
+
 /* A kernel that fails may have written first, but one that was refused has not. */
 NDP_COLD static void mark_after_failure(const ndpy_frame *frame, const ndp_value *args) {
     const ndp_schema *schema = frame->op->schema;
@@ -192,7 +187,7 @@ NDP_COLD static void mark_after_failure(const ndpy_frame *frame, const ndp_value
     if (ndp_check_arguments(schema, args, bindings, NULL) != NDP_OK) return;
     const ndpy_saved_exception saved = ndpy_save_exception();
     for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next)
-        if (slot->written && ndpy_mark_written(slot->object, slot->kind) < 0) break;
+        if (slot->written && mark_written(slot) < 0) break;
     ndpy_restore_exception(saved);
 }
 
@@ -206,7 +201,7 @@ static inline PyObject *result_object(const ndpy_frame *frame, PyObject *const *
 /* After a kernel has succeeded. The caller still drops the results. */
 static PyObject *finish(const ndpy_frame *frame, PyObject *const *objects, ndp_value *results) {
     for (const ndpy_slot *slot = frame->slots; frame->has_written && slot; slot = slot->next)
-        if (slot->written && ndpy_mark_written(slot->object, slot->kind) < 0) return NULL;
+        if (slot->written && mark_written(slot) < 0) return NULL;
     const int32_t count = frame->op->schema->signature.result_count;
     if (count == 0) Py_RETURN_NONE;
     if (count == 1) return result_object(frame, objects, results, 0);

@@ -162,7 +162,7 @@ cdef public int ndpy_torch_records(tensors) except -1:
 cdef public int ndpy_prove_torch_modes() except -1:
     cdef uint64_t word
     if ndpy_torch_included_keys(&word):
-        proof = glue("_torch_modes").prove(torch_included_keys)
+        proof = glue("_torch_modes").prove(torch_included_keys, torch_bump)
         if proof is not None:
             ndpy_torch_trust_modes(proof[0], proof[1])
     return 0
@@ -172,6 +172,10 @@ cdef object torch_included_keys():
     cdef uint64_t word = 0
     ndpy_torch_included_keys(&word)
     return word
+
+
+cdef object torch_bump(tensor):
+    return ndpy_torch_bump(tensor)
 
 
 cdef public int ndpy_op_read_dtype(x, DLDataType *out) except -1:

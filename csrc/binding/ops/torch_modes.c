@@ -10,6 +10,12 @@
    default ones. */
 #define KEYSET_SYMBOL "_ZN3c104impl26raw_local_dispatch_key_setE"
 
+#define BUMP_SYMBOL "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE"
+#define IS_INFERENCE_SYMBOL "_ZN2at6native12is_inferenceERKNS_6TensorE"
+
+static void (*bump_version)(const void *tensor);
+static bool (*is_inference)(const void *tensor);
+
 enum { UNTRIED, SLOW, QUICK };
 static _Atomic int state;
 static uint64_t inference_word;
@@ -24,6 +30,23 @@ bool ndpy_torch_included_keys(uint64_t *out) {
     }
     *out = *included;
     return true;
+}
+
+bool ndpy_torch_bump(PyObject *tensor) {
+    if (NDP_UNLIKELY(!bump_version)) {
+        /* Only the thread that makes the proof gets here. */
+        void *library = ndpy_torch_library();
+        if (!library || !(*(void **)&is_inference = dlsym(library, IS_INFERENCE_SYMBOL)) ||
+            !(*(void **)&bump_version = dlsym(library, BUMP_SYMBOL)))
+            return false;
+    }
+    /* The at::Tensor follows the object's head. Bumping an inference tensor would throw. */
+    if (!is_inference(tensor + 1)) bump_version(tensor + 1);
+    return true;
+}
+
+bool ndpy_torch_bump_quickly(PyObject *tensor) {
+    return atomic_load_explicit(&state, memory_order_acquire) == QUICK && ndpy_torch_bump(tensor);
 }
 
 int ndpy_torch_trust_modes(uint64_t inference, PyObject *forward_ad) {

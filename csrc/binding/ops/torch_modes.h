@@ -1,4 +1,5 @@
-/* Whether torch is recording what happens to its tensors. Everything here needs the GIL. */
+/* What a call must learn from torch, and tell it, besides reading its tensors: whether it is
+   recording, and that a tensor was written. Everything here needs the GIL. */
 #ifndef NDP_BINDING_OPS_TORCH_MODES_H
 #define NDP_BINDING_OPS_TORCH_MODES_H
 
@@ -13,7 +14,13 @@ int ndpy_torch_may_record(void);
 /* This thread's word of the dispatch keys that torch includes, if the library shows it. */
 bool ndpy_torch_included_keys(uint64_t *out);
 
-/* Turns the quick answer on, once it has proved itself. `inference` is the word under
+/* Bumps a tensor's version counter through torch's own symbols, or gives false if it has none. */
+bool ndpy_torch_bump(PyObject *tensor);
+
+/* The same, but gives false unless those have proved themselves. */
+bool ndpy_torch_bump_quickly(PyObject *tensor);
+
+/* Turns the quick routes on, once they have proved themselves. `inference` is the word under
    inference_mode, and `forward_ad` the globals of torch.autograd.forward_ad. */
 int ndpy_torch_trust_modes(uint64_t inference, PyObject *forward_ad);
 
