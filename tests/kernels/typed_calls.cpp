@@ -37,9 +37,9 @@ static void check(bool holds, int line, const char *text) {
               thrown.what());                                                                      \
     }
 
-/* The runtime, with its boxed calls counted. */
+/* The runtime, with its boxed calls and its lookups counted. */
 static ndp_runtime counting;
-static int boxed_calls;
+static int boxed_calls, resolves;
 
 static const DLDataType float32 = ndp::dtype_of<float>();
 static ndp_library *lib;
@@ -226,6 +226,26 @@ CASE(a_direct_call_skips_no_check) {
     CHECK(data[1] == 9 && boxed_calls == 0);
 }
 
+CASE(the_shortcut_takes_only_what_the_dispatcher_would) {
+    const auto second =
+        define("second", "(Tensor x, Tensor? y) -> int", [](TensorRef, optional<TensorRef>) {
+            return int64_t(1);
+        }).typed<int64_t(TensorRef, optional<TensorRef>)>();
+    alignas(16) char bytes[16] = {};
+    const Tensor x = floats({1});
+    CHECK(second.call(x, x) == 1 && second.call(x, {}) == 1 && resolves == 0);
+    CHECK(second.call(x, wrap(bytes + 4, {}, {})) == 1 && boxed_calls == 0);
+    THROWS(NDP_BUFFER_ERROR, "t::second: y starts at", second.call(x, wrap(bytes + 1, {}, {})));
+    THROWS(NDP_VALUE_ERROR, "t::second: y is on rocm:0",
+           second.call(x, wrap(bytes, {}, {}, {kDLROCM, 0})));
+
+    ndp::impl(lib, "second", NDP_KEY_CPU,
+              [](TensorRef, optional<TensorRef>) { return int64_t(2); });
+    CHECK(second.call(x, x) == 2);
+    ndp_close_library(lib);
+    THROWS(NDP_NOT_IMPLEMENTED_ERROR, "t::second: no kernel", second.call(x, x));
+}
+
 CASE(a_view_parameter_names_the_argument_that_does_not_fit) {
     const auto scale = Op("pair::typed").typed<Tensor(TensorRef, double)>();
     THROWS(NDP_TYPE_ERROR, "pair::typed: x: expected dtype float32, got float8_e4m3fn",
@@ -270,16 +290,18 @@ CASE(layers_redispatch_and_keys_can_be_chosen) {
         return 10 * count.redispatch(call.keys_below(), n);
     });
     CHECK(count.call(1) == 2 && count.call_with_key(tenfold, 1) == 20);
+    boxed_calls = 0;
+    CHECK(count.redispatch(NDP_KEY_BIT(NDP_KEY_CPU), 2) == 3 && boxed_calls == 0);
     CHECK(count.redispatch(NDP_KEY_BIT(tenfold) | NDP_KEY_BIT(NDP_KEY_CPU), 2) == 30);
 
     ndp_keyset included = NDP_KEY_BIT(tenfold), excluded = 0;
     ndp_swap_thread_keys(&included, &excluded);
-    CHECK(count.call(3) == 40 && count.call_with_key(NDP_KEY_CPU, 3) == 4 && boxed_calls == 0);
+    CHECK(count.call(3) == 40 && count.call_with_key(NDP_KEY_CPU, 3) == 4);
     THROWS(NDP_VALUE_ERROR, "t::count: negative", count.call(-1));
     THROWS(NDP_VALUE_ERROR, "t::count: ", count.call_with_key(64, 1));
 }
 
-CASE(a_kernel_sees_the_same_device_and_stream_on_both_routes) {
+CASE(a_kernel_learns_its_device_and_stream_from_either_caller) {
     static vector<std::tuple<int, int, void *>> seen;
     const Op op = define("where", "(Tensor[] xs) -> ()", [](ndp::Call call, vector<TensorRef>) {
         seen.emplace_back(call.device().device_type, call.device().device_id, call.stream());
@@ -344,6 +366,9 @@ int main(int count, char **words) {
     counting = *ndp_builtin_runtime();
     counting.call = [](auto... args) {
         return boxed_calls++, ndp_builtin_runtime()->call(args...);
+    };
+    counting.resolve = [](auto... args) {
+        return resolves++, ndp_builtin_runtime()->resolve(args...);
     };
     THROWS(NDP_RUNTIME_ERROR, "operators are not started", Op(string("pair::typed")));
     ndp_error error;

@@ -20,7 +20,17 @@ struct Arena {
 enum Traits : unsigned {
     WRITES = 1,  /* a kernel could write a tensor through it */
     BORROWS = 2, /* it cannot outlive a call, so it cannot be a result */
-    NESTED = 4   /* as a result it points to memory, which the runtime must copy */
+    NESTED = 4   /* its box points to other memory: an Arena's, or as a result the runtime's */
+};
+
+/* An arena only for types that need one: compilers do not optimise an empty one away. */
+template <unsigned traits, bool = (traits & NESTED) != 0>
+struct ArenaFor : Arena {
+    Arena *get() { return this; }
+};
+template <unsigned traits>
+struct ArenaFor<traits, false> {
+    Arena *get() { return nullptr; }
 };
 
 /* Each Box has the type's spelling in a schema, its traits, and `box` and `unbox`, which borrow
@@ -40,7 +50,7 @@ using BoxOf = Box<std::remove_cv_t<std::remove_reference_t<T>>>;
     struct Box<Type> {                                                                             \
         static constexpr unsigned traits = 0;                                                      \
         static std::string name() { return spelling; }                                             \
-        static ndp_value box(Type scalar, Arena &) { return maker(scalar); }                       \
+        static ndp_value box(Type scalar, Arena *) { return maker(scalar); }                       \
         static Type unbox(const ndp_value &value) { return static_cast<Type>(value.as.member); }   \
     }
 NDP_SCALAR_BOX_(int64_t, "int", ndp_value_int, integer);
@@ -61,7 +71,7 @@ struct Box<std::string> {
     static constexpr unsigned traits = NESTED;
     static std::string name() { return "str"; }
     static std::string unbox(const ndp_value &value) { return {value.as.text, value.length}; }
-    static ndp_value box(const std::string &text, Arena &) {
+    static ndp_value box(const std::string &text, Arena *) {
         ndp_value value = {NDP_STR, boxed_length(text.size()), {nullptr}};
         value.as.text = text.c_str();
         return value;
@@ -70,11 +80,11 @@ struct Box<std::string> {
 
 template <>
 struct Box<std::string_view> : Box<std::string> {
-    static constexpr unsigned traits = BORROWS;
+    static constexpr unsigned traits = BORROWS | NESTED;
     static std::string_view unbox(const ndp_value &value) { return {value.as.text, value.length}; }
     /* A copy, because a boxed string ends in NUL. */
-    static ndp_value box(std::string_view text, Arena &arena) {
-        return Box<std::string>::box(arena.strings.emplace_front(text), arena);
+    static ndp_value box(std::string_view text, Arena *arena) {
+        return Box<std::string>::box(arena->strings.emplace_front(text), arena);
     }
 };
 
@@ -85,7 +95,7 @@ struct TensorBox {
     static Handle unbox(const ndp_value &value) {
         return Handle(MutableTensorRef(value.as.tensor));
     }
-    static ndp_value box(TensorRef tensor, Arena &) {
+    static ndp_value box(TensorRef tensor, Arena *) {
         (void)tensor.dl_tensor(); /* throws if it is unset */
         return ndp_value_tensor(tensor.array());
     }
@@ -105,7 +115,7 @@ struct Box<View<T, N>> {
     static View<T, N> unbox(const ndp_value &value) {
         return MutableTensorRef(value.as.tensor).view<T, N>();
     }
-    static ndp_value box(const View<T, N> &, Arena &) {
+    static ndp_value box(const View<T, N> &, Arena *) {
         static_assert(never<T>, "only a kernel can take a View: a caller passes a TensorRef");
         return ndp_value_none();
     }
@@ -119,7 +129,7 @@ struct Box<std::optional<T>> {
         if (value.tag == NDP_NONE) return std::nullopt;
         return Box<T>::unbox(value);
     }
-    static ndp_value box(const std::optional<T> &item, Arena &arena) {
+    static ndp_value box(const std::optional<T> &item, Arena *arena) {
         return item ? Box<T>::box(*item, arena) : ndp_value_none();
     }
 };
@@ -135,9 +145,9 @@ struct Box<std::vector<T>> {
             items.push_back(Box<T>::unbox(value.as.items[i]));
         return items;
     }
-    static ndp_value box(const std::vector<T> &items, Arena &arena) {
+    static ndp_value box(const std::vector<T> &items, Arena *arena) {
         const uint32_t length = boxed_length(items.size());
-        std::vector<ndp_value> &boxed = arena.lists.emplace_front(length);
+        std::vector<ndp_value> &boxed = arena->lists.emplace_front(length);
         for (uint32_t i = 0; i < length; i++) boxed[i] = Box<T>::box(items[i], arena);
         return ndp_value_list(boxed.data(), length);
     }
@@ -244,8 +254,8 @@ class SignatureCheck {
 
 /* How a typed caller enters a typed kernel, with no ndp_call in between. Only C types cross, so
    the two may come from different compilers. Results are handed over, and only on success. */
-using DirectKernel = ndp_status (*)(void *context, const ndp_op *op, ndp_keyset keys_below,
-                                    const ndp_value *args, ndp_value *results, ndp_error *error);
+using DirectKernel = ndp_status (*)(void *context, const ndp_op *op, const ndp_value *args,
+                                    ndp_value *results, ndp_error *error);
 
 /* The `typed_id` of a DirectKernel. A change to that type needs a new one. */
 constexpr uint64_t direct_kernel_id = 0x6e64702b2b000001;

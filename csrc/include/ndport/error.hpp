@@ -12,7 +12,9 @@
 
 #include "kernel.h"
 
+/* Only for failures: GCC takes whatever follows a call to a cold function for cold too. */
 #define NDP_COLD_ __attribute__((cold, noinline))
+#define NDP_INLINE_ __attribute__((always_inline)) inline
 
 namespace ndp {
 

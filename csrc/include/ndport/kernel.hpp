@@ -17,30 +17,24 @@
 
 namespace ndp {
 
-/* What a kernel learns of its call by taking `const ndp::Call &` first. */
+/* What a kernel learns of its call by taking `const ndp::Call &` first. Valid until it returns. */
 class Call {
   public:
-    explicit Call(const ndp_call &call)
-        : Call(call.op, call.keys_below, call.device, call.stream) {}
-    Call(const ndp_op *called, ndp_keyset below, DLDevice place, void *current)
-        : op_(called), keys_below_(below), device_(place), stream_(current) {}
+    explicit Call(const ndp_call &call) : call_(&call) {}
 
-    Op op() const { return Op(op_); }
+    Op op() const { return Op(call_->op); }
 
     /* The call's keys under the one that chose this kernel, for a layer to redispatch with. */
-    ndp_keyset keys_below() const { return keys_below_; }
+    ndp_keyset keys_below() const { return call_->keys_below; }
 
     /* Of the tensors, else the Device argument, else the CPU. Pinned memory counts as the CPU. */
-    DLDevice device() const { return device_; }
+    DLDevice device() const { return call_->device; }
 
     /* The stream to launch on. NULL on the CPU, and for a device's default stream. */
-    void *stream() const { return stream_; }
+    void *stream() const { return ndp_stream(call_); }
 
   private:
-    const ndp_op *op_;
-    ndp_keyset keys_below_;
-    DLDevice device_;
-    void *stream_;
+    const ndp_call *call_;
 };
 
 namespace detail {
@@ -49,8 +43,8 @@ inline bool is_returned(const ndp_param &result) {
     return !(result.flags & (NDP_PARAM_DECLARED | NDP_PARAM_ALIAS));
 }
 
-NDP_COLD_ inline void check_kernel(const ndp_signature &signature, const std::vector<Slot> &params,
-                                   const std::vector<Slot> &returned, bool layer) {
+inline void check_kernel(const ndp_signature &signature, const std::vector<Slot> &params,
+                         const std::vector<Slot> &returned, bool layer) {
     const SignatureCheck check(signature, "the kernel");
     const size_t args = size_t(signature.arg_count), results = size_t(signature.result_count);
     std::vector<size_t> taken, expected;
@@ -72,29 +66,6 @@ NDP_COLD_ inline void check_kernel(const ndp_signature &signature, const std::ve
     }
     for (size_t i = 0; i < taken.size(); i++) check.result(params[args + i], taken[i]);
     for (size_t i = 0; i < expected.size(); i++) check.result(returned[i], expected[i]);
-}
-
-/* The first value with this tag, looking into lists too. */
-inline const ndp_value *find_value(const ndp_value *values, uint32_t count, uint32_t tag) {
-    for (const ndp_value *value = values; value != values + count; value++) {
-        if (value->tag == tag) return value;
-        if (value->tag != NDP_LIST) continue;
-        if (const ndp_value *item = find_value(value->as.items, value->length, tag)) return item;
-    }
-    return nullptr;
-}
-
-/* What the runtime would have put in an ndp_call. */
-inline Call direct_call(const ndp_op *op, ndp_keyset below, const ndp_value *args, uint32_t count) {
-    DLDevice device = {kDLCPU, 0};
-    if (const ndp_value *tensor = find_value(args, count, NDP_TENSOR))
-        device = ndp_array_tensor(tensor->as.tensor)->device;
-    else if (const ndp_value *named = find_value(args, count, NDP_DEVICE))
-        device = named->as.device;
-    const DLDeviceType type = device.device_type;
-    if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost)
-        return {op, below, {kDLCPU, 0}, nullptr};
-    return {op, below, device, ndp_current_stream(device)};
 }
 
 [[noreturn]] NDP_COLD_ inline void blame(const ndp_op *op, int index, const Error &error) {
@@ -123,7 +94,7 @@ class Adapter {
   public:
     static ndp_kernel describe(F *function, bool layer) {
         ndp_kernel kernel = {boxed, function, nullptr, 0, layer ? check<true> : check<false>};
-        if constexpr (!(Results<R>::traits & NESTED)) {
+        if constexpr (!TakesCall && !(Results<R>::traits & NESTED)) {
             kernel.typed = reinterpret_cast<void (*)()>(static_cast<DirectKernel>(direct));
             kernel.typed_id = direct_kernel_id;
         }
@@ -132,13 +103,13 @@ class Adapter {
 
   private:
     template <size_t... I>
-    static Returned invoke(void *context, const ndp_op *op, const Call *call,
+    static Returned invoke(void *context, const ndp_op *op, const ndp_call *call,
                            const ndp_value *values, std::index_sequence<I...>) {
         (void)op, (void)call, (void)values;
         const auto run = [&]() -> R {
             const F &function = *static_cast<const F *>(context);
             if constexpr (TakesCall)
-                return function(*call, parameter<Params>(op, values, I)...);
+                return function(Call(*call), parameter<Params>(op, values, I)...);
             else
                 return function(parameter<Params>(op, values, I)...);
         };
@@ -148,13 +119,11 @@ class Adapter {
             return Returned(run());
     }
 
-    static ndp_status direct(void *context, const ndp_op *op, [[maybe_unused]] ndp_keyset below,
-                             const ndp_value *args, ndp_value *results, ndp_error *error) noexcept {
+    static ndp_status direct(void *context, const ndp_op *op, const ndp_value *args,
+                             ndp_value *results, ndp_error *error) noexcept {
         try {
-            std::optional<Call> call;
-            if constexpr (TakesCall) call = direct_call(op, below, args, param_count);
-            Returned returned = invoke(context, op, call ? &*call : nullptr, args,
-                                       std::make_index_sequence<param_count>());
+            Returned returned =
+                invoke(context, op, nullptr, args, std::make_index_sequence<param_count>());
             hand_over(returned, results, std::make_index_sequence<returned_count>());
             return NDP_OK;
         } catch (...) {
@@ -166,8 +135,7 @@ class Adapter {
     static void hand_over(Returned &returned, ndp_value *results, std::index_sequence<I...>) {
         (void)returned, (void)results;
         /* Boxing can throw, so every result is boxed before any gives up its reference. */
-        [[maybe_unused]] Arena unused;
-        ((results[I] = Box<std::tuple_element_t<I, Returned>>::box(std::get<I>(returned), unused)),
+        ((results[I] = Box<std::tuple_element_t<I, Returned>>::box(std::get<I>(returned), nullptr)),
          ...);
         (disown(std::get<I>(returned)), ...);
     }
@@ -186,8 +154,7 @@ class Adapter {
                 if (!mixed || results[i].flags & NDP_PARAM_DECLARED)
                     values[count++] = call->results[i];
 
-            const Call described(*call);
-            const Returned returned = invoke(call->context, call->op, &described, values,
+            const Returned returned = invoke(call->context, call->op, call, values,
                                              std::make_index_sequence<param_count>());
             return set_results(call, results, returned, std::make_index_sequence<returned_count>());
         } catch (...) {
@@ -199,9 +166,9 @@ class Adapter {
     static ndp_status set_results(ndp_call *call, const ndp_param *mixed, const Returned &returned,
                                   std::index_sequence<I...>) {
         (void)returned;
-        [[maybe_unused]] Arena arena;
+        [[maybe_unused]] ArenaFor<Results<R>::traits> arena;
         const ndp_value values[] = {
-            Box<std::tuple_element_t<I, Returned>>::box(std::get<I>(returned), arena)...,
+            Box<std::tuple_element_t<I, Returned>>::box(std::get<I>(returned), arena.get())...,
             ndp_value_none()};
         for (int index = 0, next = 0; next < returned_count; index++) {
             if (mixed && !is_returned(mixed[index])) continue;

@@ -38,14 +38,61 @@ class Op {
 
 namespace detail {
 
-NDP_COLD_ inline void check_caller(const ndp_op *op, const std::vector<Slot> &args,
-                                   const std::vector<Slot> &results) {
+__attribute__((noinline)) inline void check_caller(const ndp_op *op, const std::vector<Slot> &args,
+                                                   const std::vector<Slot> &results) {
     const ndp_signature &signature = *ndp_op_signature(op);
     const SignatureCheck check(signature, "the C++ signature");
     check.count("takes", args.size(), size_t(signature.arg_count), "argument");
     check.count("returns", results.size(), size_t(signature.result_count), "result");
     for (size_t i = 0; i < args.size(); i++) check.argument(args[i], i);
     for (size_t i = 0; i < results.size(); i++) check.result(results[i], i);
+}
+
+/* The typed kernel, if the call is plain enough for the shortcut; else NULL. Once this is inlined
+   the tags are constants, and what is left is a few loads for each tensor. */
+template <size_t... I>
+NDP_INLINE_ const ndp_kernel *try_shortcut(const ndp_shortcut &shortcut,
+                                           [[maybe_unused]] const ndp_value *values,
+                                           std::index_sequence<I...>) {
+    uint64_t unusual = 0, addresses = 0;
+    uint16_t flags = 0;
+    [[maybe_unused]] const auto inspect = [&](const ndp_value &value) {
+        unusual |= value.tag == NDP_LIST || value.tag == NDP_DEVICE;
+        if (value.tag != NDP_TENSOR) return;
+        const DLTensor *tensor = ndp_array_tensor(value.as.tensor);
+        const char *bytes = reinterpret_cast<const char *>(tensor);
+        addresses |= reinterpret_cast<uintptr_t>(tensor->data);
+        unusual |= bit_cast<uint64_t>(tensor->device) ^ bit_cast<uint64_t>(DLDevice{kDLCPU, 0});
+        unusual |= *reinterpret_cast<const uint64_t *>(bytes + shortcut.keys_offset);
+        flags |= *reinterpret_cast<const uint16_t *>(bytes + shortcut.flags_offset);
+    };
+    (inspect(values[I]), ...);
+    if (__builtin_expect(unusual || addresses % 16 || flags & shortcut.flags, 0)) return nullptr;
+    /* Last, as a compiler forgets the tags at an atomic load. */
+    if (__builtin_expect(__atomic_load_n(shortcut.paused, __ATOMIC_RELAXED), 0)) return nullptr;
+    return __atomic_load_n(shortcut.kernel, __ATOMIC_ACQUIRE);
+}
+
+inline bool is_direct(const ndp_kernel *kernel) {
+    return kernel && kernel->typed_id == direct_kernel_id;
+}
+
+inline ndp_status enter(const ndp_kernel *kernel, const ndp_op *op, const ndp_value *args,
+                        ndp_value *results, ndp_error *error) {
+    const auto direct = reinterpret_cast<DirectKernel>(kernel->typed);
+    return direct(kernel->context, op, args, results, error);
+}
+
+/* Any call: direct if it can be, and otherwise boxed. */
+__attribute__((noinline)) inline ndp_status dispatch(const ndp_op *op, ndp_route route,
+                                                     ndp_keyset keys, bool can_be_direct,
+                                                     const ndp_value *args, int32_t arg_count,
+                                                     ndp_value *results, int32_t result_count,
+                                                     ndp_error *error) {
+    const ndp_kernel *kernel =
+        can_be_direct ? ndp_op_resolve(op, route, keys, args, nullptr) : nullptr;
+    if (is_direct(kernel)) return enter(kernel, op, args, results, error);
+    return ndp_runtime_->call(op, route, keys, args, arg_count, results, result_count, error);
 }
 
 struct ReleaseValues {
@@ -62,45 +109,43 @@ struct ReleaseValues {
 template <class R, class... Args>
 class TypedOp<R(Args...)> {
   public:
-    R call(Args... args) const { return run(NDP_ROUTE_CALL, 0, args...); }
+    NDP_INLINE_ R call(Args... args) const { return run(NDP_ROUTE_CALL, 0, args...); }
 
     /* Starts at `key`, whatever the arguments and the thread say. */
-    R call_with_key(ndp_key key, Args... args) const {
+    NDP_INLINE_ R call_with_key(ndp_key key, Args... args) const {
         return run(NDP_ROUTE_WITH_KEY, key > 0 && key < 64 ? NDP_KEY_BIT(key) : 0, args...);
     }
 
     /* Uses exactly these keys: a layer passes its `call.keys_below()`. */
-    R redispatch(ndp_keyset keys, Args... args) const {
+    NDP_INLINE_ R redispatch(ndp_keyset keys, Args... args) const {
         return run(NDP_ROUTE_REDISPATCH, keys, args...);
     }
 
   private:
     friend class Op;
+    using Params = detail::Slots<std::tuple<Args...>>;
     using Results = detail::Results<R>;
 
-    explicit TypedOp(const ndp_op *op) : op_(op) {
-        detail::check_caller(op, detail::Slots<std::tuple<Args...>>::list(), Results::list());
+    explicit TypedOp(const ndp_op *op) : op_(op), shortcut_(ndp_runtime_->shortcut(op)) {
+        detail::check_caller(op, Params::list(), Results::list());
     }
 
-    R run(ndp_route route, ndp_keyset keys, const std::remove_reference_t<Args> &...args) const {
-        [[maybe_unused]] detail::Arena arena;
+    NDP_INLINE_ R run(ndp_route route, ndp_keyset keys,
+                      const std::remove_reference_t<Args> &...args) const {
+        [[maybe_unused]] detail::ArenaFor<Params::traits> arena;
         const ndp_value values[sizeof...(Args) + !sizeof...(Args)] = {
-            detail::BoxOf<Args>::box(args, arena)...};
+            detail::BoxOf<Args>::box(args, arena.get())...};
         ndp_value results[Results::count + 1];
         ndp_error error;
-        ndp_keyset below = 0;
+        constexpr bool can_be_direct = !(Results::traits & detail::NESTED);
         const ndp_kernel *kernel = nullptr;
-        if constexpr (!(Results::traits & detail::NESTED))
-            kernel = ndp_op_resolve(op_, route, keys, values, &below);
-
-        ndp_status status;
-        if (__builtin_expect(kernel && kernel->typed_id == detail::direct_kernel_id, 1)) {
-            const auto direct = reinterpret_cast<detail::DirectKernel>(kernel->typed);
-            status = direct(kernel->context, op_, below, values, results, &error);
-        } else {
-            status = ndp_runtime_->call(op_, route, keys, values, sizeof...(Args), results,
-                                        Results::count, &error);
-        }
+        if (can_be_direct && route == NDP_ROUTE_CALL)
+            kernel = detail::try_shortcut(shortcut_, values, std::index_sequence_for<Args...>());
+        const ndp_status status =
+            __builtin_expect(detail::is_direct(kernel), 1)
+                ? detail::enter(kernel, op_, values, results, &error)
+                : detail::dispatch(op_, route, keys, can_be_direct, values, sizeof...(Args),
+                                   results, Results::count, &error);
         if (status != NDP_OK) detail::raise(status, error.message);
         if constexpr (!std::is_void_v<R>)
             return take_results(results, std::make_index_sequence<Results::count>());
@@ -115,6 +160,7 @@ class TypedOp<R(Args...)> {
     }
 
     const ndp_op *op_;
+    ndp_shortcut shortcut_;
 };
 
 } // namespace ndp
