@@ -10,12 +10,12 @@ static int nonzero(ndp_call *call) {
     const DLTensor *x = ndp_arg_tensor(call, 0);
     const float *values = (const float *)x->data;
     const int64_t length = x->shape[0], step = x->strides[0];
+    if (length > INT32_MAX) return ndp_fail(call, NDP_OVERFLOW_ERROR, "x is too long for int32");
 
     int64_t count = 0;
     for (int64_t i = 0; i < length; i++) count += values[i * step] != 0;
 
     const DLDataType int32 = {kDLInt, 32, 1}; /* JAX has no 64-bit integers unless asked */
-    if (length > INT32_MAX) return ndp_fail(call, NDP_OVERFLOW_ERROR, "x is too long for int32");
     const DLTensor *result = ndp_new_result(call, 0, 1, &count, int32);
     if (!result) return call->error->status;
 
