@@ -136,6 +136,27 @@ def test_a_typed_call_heeds_the_keys_that_a_tensor_carries(typed):
     library.close()
 
 
+def test_exit_while_daemon_threads_are_inside_a_cpp_kernel(run_python):
+    run_python(f"""
+        import threading, time
+        import ndport as nd
+
+        typed = nd.load_library({str(build(TYPED, "c++", ["-O0"]))!r})
+        library, entered = nd.Library("slow"), threading.Event()
+        library.define("scale(Tensor x, float k) -> Tensor")
+
+        @library.impl("scale", "CPU")
+        def scale(x, k):
+            entered.set()
+            while True:
+                time.sleep(0.0001)
+
+        args = ("slow::scale", nd.ones(1), 1)
+        threading.Thread(target=typed.relay, args=args, daemon=True).start()
+        assert entered.wait(60)
+    """)
+
+
 def test_a_returned_argument_outlives_the_call_and_stays_read_only(typed):
     result = typed.same(np.frombuffer(np.float32([1, 2]).tobytes(), np.float32))
     assert (result.tolist(), result.flags.writeable) == ([1, 2], False)

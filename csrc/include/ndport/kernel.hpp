@@ -120,7 +120,7 @@ class Adapter {
     }
 
     static ndp_status direct(void *context, const ndp_op *op, const ndp_value *args,
-                             ndp_value *results, ndp_error *error) noexcept {
+                             ndp_value *results, ndp_error *error) {
         try {
             Returned returned =
                 invoke(context, op, nullptr, args, std::make_index_sequence<param_count>());
@@ -140,7 +140,7 @@ class Adapter {
         (disown(std::get<I>(returned)), ...);
     }
 
-    static int boxed(ndp_call *call) noexcept {
+    static int boxed(ndp_call *call) {
         try {
             ndp_value values[param_count + 1] = {};
             int count = 0;
@@ -179,7 +179,7 @@ class Adapter {
     }
 
     template <bool Layer>
-    static ndp_status check(const ndp_signature *signature, ndp_error *error) noexcept {
+    static ndp_status check(const ndp_signature *signature, ndp_error *error) {
         try {
             check_kernel(*signature, Slots<std::tuple<Params...>>::list(), Results<R>::list(),
                          Layer);
