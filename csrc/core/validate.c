@@ -11,6 +11,7 @@
 NDP_COLD static ndp_status check_large(ndp_loan *loan, int64_t bits, ndp_error *error) {
     const DLTensor *tensor = &loan->array.tensor;
     const int64_t stride_bits = loan->array.flags & NDP_F_BYTE_STRIDES ? 8 : bits;
+    const int64_t item = bits / stride_bits; /* one element, in the unit of the strides */
     int64_t product = 1, reach = 0, step;
     for (int32_t axis = 0; axis < tensor->ndim; axis++) {
         const int64_t extent = loan->shape[axis];
@@ -28,8 +29,8 @@ NDP_COLD static ndp_status check_large(ndp_loan *loan, int64_t bits, ndp_error *
         if (loan->shape[axis] == 1 || loan->array.size == 0) {
             if (!fits) loan->strides[axis] = 1;
         } else if (!fits || __builtin_mul_overflow(magnitude, loan->shape[axis] - 1, &step) ||
-                   __builtin_add_overflow(reach, step, &reach) || reach == INT64_MAX ||
-                   ndp_bytes_for(reach + 1, stride_bits) < 0) {
+                   __builtin_add_overflow(reach, step, &reach) || reach > INT64_MAX - item ||
+                   ndp_bytes_for(reach + item, stride_bits) < 0) {
             return REFUSE("the byte span of strides %s over shape %s does not fit in int64",
                           ndp_shape_text(tensor->ndim, loan->strides).text,
                           ndp_shape_text(tensor->ndim, loan->shape).text);
