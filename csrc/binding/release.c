@@ -9,6 +9,7 @@
 
 #if PY_VERSION_HEX < 0x030D0000
 #define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#define Py_IsFinalizing _Py_IsFinalizing
 #endif
 
 enum { TICK_NANOSECONDS = 2000000, IDLE_TICKS = 50, EXIT_TICKS = 25, CALLS_PER_TICK = 32 };
@@ -16,26 +17,44 @@ enum { WATCHER_OUTSIDE, WATCHER_ATTACHING, WATCHER_DRAINING };
 
 _Atomic(ndp_storage *) ndpy_release_queue;
 
-static atomic_bool watched, exiting, call_pending;
+static atomic_bool watched, exit_hook_ran, call_pending;
 static atomic_int watcher_state;
 static atomic_uint drains, calls_this_tick;
 static unsigned long main_thread_id;
+static PyInterpreterState *our_interpreter;
+static _Thread_local bool is_watcher, has_enqueued;
+
+/* The hook does not run if ndport is first imported by another exit handler. */
+static bool exiting(void) { return exit_hook_ran || Py_IsFinalizing(); }
 
 /* PyGILState_Check is always true once a subinterpreter has existed. */
 bool ndpy_holds_gil(void) {
     PyThreadState *current = PyThreadState_GetUnchecked();
-    return current && current == PyGILState_GetThisThreadState();
+    return current && current == PyGILState_GetThisThreadState() &&
+           current->interp == our_interpreter;
 }
 
+static void push(ndp_storage *dead) {
+    dead->next = atomic_load_explicit(&ndpy_release_queue, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&ndpy_release_queue, &dead->next, dead)) continue;
+}
+
+/* An owner that drops the GIL as it goes, as torch's do, queues the next link of its chain. The
+   passes follow such links, but not other threads, which could keep refilling the list. */
 void ndpy_drain_queue(void) {
-    ndp_storage *dead = atomic_exchange(&ndpy_release_queue, NULL);
     atomic_store_explicit(&drains, atomic_load_explicit(&drains, memory_order_relaxed) + 1,
                           memory_order_relaxed);
-    while (dead) {
-        ndp_storage *next = dead->next;
-        ndp_storage_dispose(dead);
-        dead = next;
-    }
+    do {
+        has_enqueued = false;
+        for (ndp_storage *dead = atomic_exchange(&ndpy_release_queue, NULL), *next; dead;
+             dead = next) {
+            next = dead->next;
+            if (is_watcher && exiting())
+                push(dead);
+            else
+                ndp_storage_dispose(dead);
+        }
+    } while (has_enqueued);
 }
 
 static void sleep_one_tick(void) { nanosleep(&(struct timespec){0, TICK_NANOSECONDS}, NULL); }
@@ -44,18 +63,19 @@ static void sleep_one_tick(void) { nanosleep(&(struct timespec){0, TICK_NANOSECO
    read, and the exit hook does the reverse, so one of the two sees the other. */
 static void drain_from_watcher(void) {
     watcher_state = WATCHER_ATTACHING;
-    if (!exiting) {
+    if (!exiting()) {
         const PyGILState_STATE gil = PyGILState_Ensure();
         watcher_state = WATCHER_DRAINING;
-        if (!exiting) ndpy_drain_queue();
+        ndpy_drain_queue();
         PyGILState_Release(gil);
     }
     watcher_state = WATCHER_OUTSIDE;
 }
 
 static void *watch(void *unused) {
+    is_watcher = true;
     do {
-        for (int idle = 0; idle < IDLE_TICKS && !exiting; idle++) {
+        for (int idle = 0; idle < IDLE_TICKS && !exiting(); idle++) {
             const unsigned before = drains;
             sleep_one_tick();
             calls_this_tick = 0;
@@ -64,7 +84,7 @@ static void *watch(void *unused) {
             if (drains != before) idle = 0;
         }
         watched = false;
-    } while (!exiting && ndpy_release_queue && !atomic_exchange(&watched, true));
+    } while (!exiting() && ndpy_release_queue && !atomic_exchange(&watched, true));
     return unused;
 }
 
@@ -102,9 +122,9 @@ static void ask_main_thread(void) {
 }
 
 static void enqueue(ndp_storage *dead) {
-    dead->next = atomic_load_explicit(&ndpy_release_queue, memory_order_relaxed);
-    while (!atomic_compare_exchange_weak(&ndpy_release_queue, &dead->next, dead)) continue;
-    if (exiting) return;
+    push(dead);
+    has_enqueued = true;
+    if (exiting()) return;
     if (PyThread_get_thread_ident() == main_thread_id) ask_main_thread();
     start_watcher();
 }
@@ -120,6 +140,7 @@ static void gate(ndp_storage *dead) {
 }
 
 static void reset_in_child(void) {
+    is_watcher = false;
     watched = false;
     call_pending = false;
     watcher_state = WATCHER_OUTSIDE;
@@ -132,12 +153,13 @@ int ndpy_release_init(unsigned long main_thread) {
         return -1;
     }
     main_thread_id = main_thread;
+    our_interpreter = PyInterpreterState_Get();
     ndp_host_gate = gate;
     return 0;
 }
 
 void ndpy_release_shutdown(void) {
-    exiting = true;
+    exit_hook_ran = true;
     /* A deleter that is under way gets a moment to finish, as one written in C++ may not survive
        its thread being stopped. One that blocks is left behind, like any daemon thread. */
     if (watcher_state != WATCHER_OUTSIDE) {
