@@ -7,6 +7,7 @@
 #include "core/layout.h"
 #include "core/managed.h"
 #include "core/memory.h"
+#include "cuda/driver.h"
 
 /* Below this many elements, dropping the GIL costs more than other threads gain. */
 enum { GIL_FREE_SIZE = 1 << 14 };
@@ -63,7 +64,7 @@ int ndpy_duplicate(const ndp_array *source, ndp_spec *spec, uint32_t options, nd
     spec->flags |= source->flags & NDP_F_PLACEHOLDER;
     /* The engine leaves the spare bits of a last byte alone, and pickles should not vary. */
     spec->zeroed = spec->dtype.bits < 8 && !(spec->flags & NDP_F_PADDED) &&
-                   (source->size * spec->dtype.bits * spec->dtype.lanes) % 8 != 0;
+                   (source->size % 8 * spec->dtype.bits * spec->dtype.lanes) % 8 != 0;
     if (ndpy_allocate(spec, out) < 0) return -1;
     if ((source->flags & NDP_F_PLACEHOLDER) || ndpy_copy(*out, source, options) == 0) return 0;
     ndp_release(*out);
@@ -80,6 +81,8 @@ void ndpy_copy_order(const ndp_array *source, char order, uint8_t *dim_order) {
 }
 
 DLDevice ndpy_copy_device(const ndp_array *source) {
+    if (source->tensor.device.device_type == kDLCUDAManaged && !ndp_cuda_is_absent())
+        return source->tensor.device;
     return ndp_device_has(source->tensor.device, NDP_HOST_READABLE) ? NDP_CPU
                                                                     : source->tensor.device;
 }
@@ -212,7 +215,7 @@ static void tame_unused_strides(ndp_loan *loan) {
         if (NDP_UNLIKELY(loan->strides[axis] < 0)) loan->strides[axis] = 1;
 }
 
-static PyObject *write_table(ndp_loan *loan, const DLPackExchangeAPI *table) {
+static PyObject *write_table(ndp_loan *loan, const DLPackExchangeAPI *table, bool is_torch) {
     ndp_array *array;
     ndp_error error;
     void *managed, *object = NULL;
@@ -227,7 +230,9 @@ static PyObject *write_table(ndp_loan *loan, const DLPackExchangeAPI *table) {
     ndp_managed_offer(managed);
     const bool accepted =
         table->managed_tensor_to_py_object_no_sync(managed, &object) == 0 && object;
-    ndp_managed_settle(managed, accepted);
+    ndp_managed_settle(managed, accepted   ? NDP_OFFER_ACCEPTED
+                                : is_torch ? NDP_OFFER_DROPPED /* despite what its header says */
+                                           : NDP_OFFER_REFUSED);
     if (accepted) return object;
     if (!PyErr_Occurred())
         PyErr_SetString(PyExc_BufferError, "the target's exchange table refused the tensor");
@@ -243,7 +248,8 @@ PyObject *ndpy_write(ndp_loan *loan, ndpy_kind target) {
     tame_unused_strides(loan);
     if (target.family == NDPY_FAMILY_JAX) return ndpy_write_jax(loan);
     const DLPackExchangeAPI *table = ndpy_table_of(target);
-    return table ? write_table(loan, table) : ndpy_write_torch_capsule(loan);
+    return table ? write_table(loan, table, target.family == NDPY_FAMILY_TORCH)
+                 : ndpy_write_torch_capsule(loan);
 }
 
 PyObject *ndpy_deliver(ndp_array *array, ndpy_kind target) {

@@ -57,7 +57,7 @@ int ndpy_duplicate(const ndp_array *source, ndp_spec *spec, uint32_t options, nd
 /* The dim order of a copy: `order` is 'C' or 'F', or 0 for that of a dense source and else C. */
 void ndpy_copy_order(const ndp_array *source, char order, uint8_t *dim_order);
 
-/* Where a copy goes by default: the CPU for whatever the host can read, else the same device. */
+/* Where a copy goes by default: the CPU for host memory, pinned or not, else the same device. */
 DLDevice ndpy_copy_device(const ndp_array *source);
 
 /* The rule of a dtype= argument. Fails with TypeError. */

@@ -72,8 +72,12 @@ def from_dlpack(x, /, *, device=None, copy=None, stream=None, require_alignment=
     parse_needs(&needs, None, device, None, copy, assume_writable)
     requirements.alignment = parse_alignment(require_alignment, "require_alignment")
     requirements.contiguous = <bint>require_contiguous
+    # With device=, the stream is that device's, and so not the producer's concern.
+    if stream is not None and needs.has_device:
+        ndpy_device_check_stream(needs.device, stream)
     x = read_source(x, "x", NDPY_CAPSULES | NDPY_IMPORTING,
-                    NULL if stream is None else <PyObject *>stream, &needs, &loan)
+                    NULL if stream is None or needs.has_device else <PyObject *>stream, &needs,
+                    &loan)
     try:
         check(ndp_check_has_storage(&loan.array, "x", &error), &error)
         # What is checked is what will be returned: the producer's memory, or else a copy of it.
@@ -82,6 +86,8 @@ def from_dlpack(x, /, *, device=None, copy=None, stream=None, require_alignment=
         needs.order = ord("C") if requirements.contiguous else 0
         needs.alignment = requirements.alignment
         ndpy_satisfy(&loan, &needs)
+        if stream is not None:
+            ndpy_device_adopt(&loan, stream)
         return ndpy_wrap_loan(&loan)
     finally:
         ndpy_loan_end(&loan)

@@ -71,7 +71,7 @@ cdef object new_array(shape, dtype, device, options, dim_order, dynamism, align,
         parse_dim_order(&spec, dim_order, order)
     spec.dynamism = <ndp_dynamism>parse_dynamism(dynamism)
     spec.alignment = parse_alignment(align, "align")
-    spec.zeroed = zeroed and spec.device.device_type == kDLCPU
+    spec.zeroed = zeroed
     ndpy_drain()
     ndpy_allocate(&spec, &array)
     return ndpy_wrap_new(array)
@@ -80,20 +80,7 @@ cdef object new_array(shape, dtype, device, options, dim_order, dynamism, align,
 cdef object filled(NDArray array, value):
     """Sets every scalar to `value`, which passes the rule of a dtype= argument."""
     cdef NDArray scalars = scalars_of(array)
-    fill = asarray(value, dtype=scalars.dtype)
-    if not ndp_device_has(array.array.tensor.device, NDP_HOST_READABLE):
-        # Only dense copies reach a device.
-        host = empty(scalars.shape, scalars.dtype, dim_order=scalars.dim_order)
-        copyto(host, fill)
-        fill = host
-    copyto(scalars, fill)
-    return array
-
-
-cdef object with_zeros(NDArray array):
-    # float8_e8m0fnu has no zero, and zero bits are its smallest value: the nearest there is.
-    if array.array.tensor.device.device_type != kDLCPU:
-        filled(raw_bytes(array), 0)
+    copyto(scalars, asarray(value, dtype=scalars.dtype))
     return array
 
 
@@ -109,8 +96,11 @@ def empty(shape, dtype=None, *, device=None, options=None, dim_order=None, dynam
 
 def zeros(shape, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
           align=64):
-    """A new array of zeros. The arguments are those of empty()."""
-    return with_zeros(new_array(shape, dtype, device, options, dim_order, dynamism, align, True, None))
+    """A new array of zero bits. The arguments are those of empty().
+
+    That is the value 0 in every dtype but float8_e8m0fnu, which has none and gets its smallest.
+    """
+    return new_array(shape, dtype, device, options, dim_order, dynamism, align, True, None)
 
 
 def ones(shape, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
@@ -148,7 +138,7 @@ def empty_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, d
 def zeros_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
                align=64):
     """empty_like(), filled with zeros."""
-    return with_zeros(new_like(x, dtype, device, options, dim_order, dynamism, align, True))
+    return new_like(x, dtype, device, options, dim_order, dynamism, align, True)
 
 
 def ones_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
@@ -251,6 +241,7 @@ def from_pointer(address, shape, dtype, *, strides=None, dim_order=None, device=
     layout.spec.device = parse_device(device)
     layout.spec.flags = NDP_F_READONLY if readonly else 0
     check(ndp_spec_describe(&layout.spec, &loan, &error), &error)
+    loan.stream = ndp_stream_current(layout.spec.device)
     cdef NDArray array = wrap_memory(&layout.spec, &loan, data,
                                      owner if deleter is None else (deleter, owner))
     if deleter is not None:

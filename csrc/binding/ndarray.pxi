@@ -226,6 +226,10 @@ cdef class NDArray:
     def __releasebuffer__(self, Py_buffer *view):
         ndpy_release_buffer(view)
 
+    def __sizeof__(self):
+        # Dask decides from this what to spill and what to move.
+        return object.__sizeof__(self) + (self.nbytes if self.has_storage else 0)
+
     def __copy__(self):
         return clone_array(self, self.array.dynamism)
 

@@ -76,7 +76,11 @@ cdef int read_dlpack(x, PyObject *stream, ndp_loan *loan) except -1:
     if not PyCapsule_CheckExact(capsule):
         raise TypeError(
             f"{type_name(x)}.__dlpack__() returned {type_name(capsule)}, expected a capsule")
-    return ndpy_read_capsule(capsule, False, loan)
+    try:
+        return ndpy_read_capsule(capsule, False, loan)
+    finally:
+        # Its destructor may clear the exception in flight, which here is put aside.
+        capsule = None
 
 
 cdef int refuse_masked() except -1:

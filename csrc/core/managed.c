@@ -17,7 +17,7 @@ static void release_export(export_block *block) {
     if (!ndp_count_down(&block->holds)) return;
     ndp_storage *storage = block->storage;
     free(block);
-    ndp_storage_release(storage);
+    if (storage) ndp_storage_release(storage);
 }
 
 static void delete_legacy(DLManagedTensor *self) {
@@ -56,8 +56,10 @@ ndp_status ndp_managed_describe(ndp_loan *loan, const void *managed, bool versio
 
 /* Points the loan at the memory's holder. One of our own exports is only borrowed from. */
 static bool attach(ndp_loan *loan, void *managed, bool versioned) {
-    const bool ours = versioned ? ((DLManagedTensorVersioned *)managed)->deleter == delete_versioned
-                                : ((DLManagedTensor *)managed)->deleter == delete_legacy;
+    const bool ours =
+        (versioned ? ((DLManagedTensorVersioned *)managed)->deleter == delete_versioned
+                   : ((DLManagedTensor *)managed)->deleter == delete_legacy) &&
+        ((export_block *)managed)->storage;
     if (ours) {
         loan->array.storage = ((export_block *)managed)->storage;
         loan->stream = atomic_load_explicit(&loan->array.storage->stream, memory_order_relaxed);
@@ -134,9 +136,15 @@ void ndp_managed_offer(DLManagedTensorVersioned *ours) {
     atomic_store_explicit(&((export_block *)ours)->holds, 2, memory_order_relaxed);
 }
 
-void ndp_managed_settle(DLManagedTensorVersioned *ours, bool accepted) {
+void ndp_managed_settle(DLManagedTensorVersioned *ours, ndp_offer_result result) {
     export_block *block = (export_block *)ours;
-    if (!accepted) atomic_store_explicit(&block->holds, 1, memory_order_relaxed);
+    if (result == NDP_OFFER_DROPPED) atomic_store_explicit(&block->holds, 1, memory_order_relaxed);
+    if (result == NDP_OFFER_REFUSED) {
+        ndp_storage_release(block->storage);
+        block->storage = NULL;
+        ours->dl_tensor.data = NULL; /* so that nothing can import it again */
+        ours->dl_tensor.ndim = -1;
+    }
     release_export(block);
 }
 

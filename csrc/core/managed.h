@@ -26,6 +26,11 @@ ndp_status ndp_managed_export_stealing(ndp_array *array, void **out, ndp_error *
 /* For a consumer that may or may not call the deleter when it refuses an export. Call the first
    before handing the export over and the second afterwards: it is released exactly once. */
 void ndp_managed_offer(DLManagedTensorVersioned *ours);
-void ndp_managed_settle(DLManagedTensorVersioned *ours, bool accepted);
+typedef enum ndp_offer_result {
+    NDP_OFFER_ACCEPTED,
+    NDP_OFFER_REFUSED, /* the deleter may still come: the storage goes now, and the struct waits */
+    NDP_OFFER_DROPPED  /* refused, and no deleter call will follow */
+} ndp_offer_result;
+void ndp_managed_settle(DLManagedTensorVersioned *ours, ndp_offer_result result);
 
 #endif
