@@ -1,6 +1,7 @@
 """What all the tests share."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,20 @@ TESTS = Path(__file__).parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+PEER = re.compile(r"\b(import|from) (torch|jax|pyarrow|tvm_ffi|dask|distributed|cupy)\b")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--numpy-only", action="store_true", help="leave out the files that import another library"
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--numpy-only") and collection_path.match("test_*.py"):
+        return bool(PEER.search(collection_path.read_text())) or None
+    return None
 
 
 @pytest.fixture
