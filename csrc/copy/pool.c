@@ -1,18 +1,26 @@
 #ifndef _GNU_SOURCE
-#define _GNU_SOURCE /* pthread_setname_np */
+#define _GNU_SOURCE /* thread names and affinity */
 #endif
 #include "copy/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
+
+/* The system refuses a mask that cannot name every CPU that it supports. */
+typedef struct cpu_mask {
+    cpu_set_t sets[8];
+} cpu_mask;
 
 /* Workers start at the first copy that needs them, and sleep between copies. Nothing waits for them
    at exit. One caller has the pool at a time; the rest are threads already, and work alone. */
 static struct {
-    pthread_mutex_t owner; /* held for a whole job, and across a fork; guards the next two */
-    int started;
+    pthread_mutex_t owner; /* held for a whole job, and across a fork; guards this group */
+    int started, placed;
+    cpu_mask place; /* where the first `placed` workers may run */
     pthread_t threads[NDP_MAX_THREADS];
 
     pthread_mutex_t lock; /* guards the rest */
@@ -54,6 +62,7 @@ static void before_fork(void) {
     pthread_cond_broadcast(&pool.wanted);
     pthread_mutex_unlock(&pool.lock);
     while (pool.started) pthread_join(pool.threads[--pool.started], NULL);
+    pool.placed = 0;
     pool.stopping = false;
 }
 
@@ -77,6 +86,27 @@ static void start_workers(int count) {
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
+int ndp_count_cpus(void) {
+    cpu_mask mask;
+    if (sched_getaffinity(0, sizeof mask, mask.sets) != 0) return 1;
+    return CPU_COUNT_S(sizeof mask, mask.sets);
+}
+
+/* Lets the workers run wherever the caller may, except where it is now. In a virtual machine Linux
+   often wakes a thread on its waker's CPU while others idle, and leaves it there. */
+static void place_workers(void) {
+    cpu_mask mask;
+    const int here = sched_getcpu();
+    if (here < 0 || sched_getaffinity(0, sizeof mask, mask.sets) != 0) return;
+    if (CPU_COUNT_S(sizeof mask, mask.sets) > 1) CPU_CLR_S((size_t)here, sizeof mask, mask.sets);
+    if (memcmp(&mask, &pool.place, sizeof mask) != 0) {
+        pool.place = mask;
+        pool.placed = 0;
+    }
+    while (pool.placed < pool.started)
+        pthread_setaffinity_np(pool.threads[pool.placed++], sizeof mask, mask.sets);
+}
+
 static bool take_pool(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
@@ -89,6 +119,7 @@ void ndp_pool_run(void (*work)(void *context, int seat), void *context, int thre
         return;
     }
     if (pool.started < threads - 1) start_workers(threads - 1);
+    place_workers();
     pthread_mutex_lock(&pool.lock);
     pool.work = work;
     pool.context = context;

@@ -1,10 +1,6 @@
 /* The instruction set and the number of threads, and the environment variables that choose them. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE /* sched_getaffinity */
-#endif
 #include <inttypes.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -105,11 +101,7 @@ const char *ndp_copy_isa(void) { return configured()->name; }
 int ndp_get_num_threads(void) {
     configured();
     const int chosen = chosen_threads;
-    if (chosen) return chosen;
-    cpu_set_t sets[8]; /* the call fails unless the mask covers every CPU that the kernel allows */
-    if (sched_getaffinity(0, sizeof sets, sets) != 0) return 1;
-    const int count = CPU_COUNT_S(sizeof sets, sets);
-    return count < NDP_MAX_THREADS ? count : NDP_MAX_THREADS;
+    return chosen ? chosen : (int)ndp_min(ndp_count_cpus(), NDP_MAX_THREADS);
 }
 
 ndp_status ndp_set_num_threads(int64_t count, ndp_error *error) {

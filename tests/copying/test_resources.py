@@ -52,6 +52,20 @@ def test_the_default_follows_the_cpu_affinity(check):
     """)
 
 
+def test_workers_stay_within_the_callers_affinity_and_leave_it_alone(check):
+    script = """
+        everywhere = os.sched_getaffinity(0)
+        for cpus in everywhere, {min(everywhere)}, {max(everywhere)}, everywhere:
+            os.sched_setaffinity(0, cpus)
+            large_copy()
+            (worker,) = set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}
+            assert os.sched_getaffinity(0) == cpus
+            assert os.sched_getaffinity(worker) <= cpus
+            assert len(os.sched_getaffinity(worker)) == max(1, len(cpus) - 1)
+    """
+    check(script, threads=2)
+
+
 def test_threads_start_only_for_a_large_copy_and_only_as_many_as_allowed(check):
     script = """
         assert nd.get_num_threads() == 3
