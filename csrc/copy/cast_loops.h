@@ -257,15 +257,20 @@ LOOP(pack6) {
     }
 }
 
+INLINE uint32_t spread_sixes(uint32_t word) {
+    const uint32_t halves = (word & 0xfff) | (word << 4 & 0xfff0000);
+    return (halves & 0x3f003f) | (halves << 2 & 0x3f003f00);
+}
+
+/* Each group but the last is read with a byte of the next. */
 LOOP(unpack6) {
-    uint8_t *codes = out;
     const uint8_t *bytes = in;
-    for (size_t i = 0; i < count; i++) {
-        codes[4 * i] = bytes[3 * i] & 63;
-        codes[4 * i + 1] = (bytes[3 * i] >> 6 | bytes[3 * i + 1] << 2) & 63;
-        codes[4 * i + 2] = (bytes[3 * i + 1] >> 4 | bytes[3 * i + 2] << 4) & 63;
-        codes[4 * i + 3] = bytes[3 * i + 2] >> 2;
-    }
+    uint32_s *codes = out;
+    size_t i = 0;
+    for (; i + 1 < count; i++) codes[i] = spread_sixes(*(const uint32_s *)(bytes + 3 * i));
+    if (i < count)
+        codes[i] =
+            spread_sixes(*(const uint16_s *)(bytes + 3 * i) | (uint32_t)bytes[3 * i + 2] << 16);
 }
 
 /* ---- Byte order, and the halves of complex numbers ---- */

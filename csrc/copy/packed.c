@@ -46,12 +46,34 @@ static inline __attribute__((always_inline)) void transfer(ndp_loop whole_groups
     }
 }
 
-void ndp_unpack(const ndp_loops *loops, const ndp_grid *bytes, const ndp_packed_grid *packed,
-                int64_t rows, int64_t columns) {
+static void unpack_rows(const ndp_loops *loops, const ndp_grid *bytes,
+                        const ndp_packed_grid *packed, int64_t rows, int64_t columns) {
     if (packed->bits == 4)
         transfer(loops->unpack4, *packed, *bytes, rows, columns, 4, false);
     else
         transfer(loops->unpack6, *packed, *bytes, rows, columns, 6, false);
+}
+
+/* Where it is the columns that are adjacent, they are unpacked as rows and then transposed. */
+void ndp_unpack(const ndp_loops *loops, const ndp_grid *bytes, const ndp_packed_grid *packed,
+                int64_t rows, int64_t columns) {
+    enum { TALL = 128, WIDE = 16 };
+    if (packed->row_step != 1 || rows < WIDE) {
+        unpack_rows(loops, bytes, packed, rows, columns);
+        return;
+    }
+    _Alignas(NDP_LINE) char buffer[WIDE * TALL];
+    for (int64_t column = 0; column < columns; column += WIDE)
+        for (int64_t row = 0; row < rows; row += TALL) {
+            const int64_t tall = ndp_min(TALL, rows - row), wide = ndp_min(WIDE, columns - column);
+            const int64_t start = packed->start + row + column * packed->column_step;
+            const ndp_packed_grid part = {packed->data, packed->bits, start, packed->column_step,
+                                          1};
+            unpack_rows(loops, &(ndp_grid){buffer, TALL, 1}, &part, wide, tall);
+            const ndp_grid target = {bytes->data + row * bytes->row_step + column, bytes->row_step,
+                                     1};
+            loops->move(&target, &(ndp_grid){buffer, 1, TALL}, tall, wide, 1);
+        }
 }
 
 void ndp_pack(const ndp_loops *loops, const ndp_packed_grid *packed, const ndp_grid *bytes,
