@@ -111,7 +111,7 @@ static void unlock(cu_result *unused) {
     pthread_mutex_unlock(&lock);
 }
 
-#define LOCKED(value) __attribute__((cleanup(unlock))) cu_result injected = (value)
+#define LOCKED(value) __attribute__((cleanup(unlock), unused)) cu_result injected = (value)
 #define CONTROL LOCKED((cu_result)pthread_mutex_lock(&lock))
 #define UNDOING LOCKED(record(__func__))
 #define CALL                                                                                       \
