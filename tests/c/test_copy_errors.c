@@ -65,9 +65,9 @@ static void no_chain_outgrows_its_array(void) {
     CHECK(longest <= NDP_MAX_STAGES);
 }
 
-/* Transposing in place allocates a snapshot, then a tile's buffers. */
+/* Transposing in place allocates a snapshot and then, as the rows alias, a buffer for tiles. */
 static void a_failed_allocation_changes_nothing(void) {
-    enum { SIDE = 150, COUNT = SIDE * SIDE };
+    enum { SIDE = 256, COUNT = SIDE * SIDE };
     static int32_t data[COUNT];
     for (int i = 0; i < COUNT; i++) data[i] = i;
     ndp_array *to = describe(&a, data, 2, LIST(SIDE, SIDE), NULL, DTYPE(int32), 0);
