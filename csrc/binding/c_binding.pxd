@@ -69,6 +69,7 @@ cdef extern from "binding/numpy_arrays.h":
 cdef extern from "binding/torch_reader.h":
     const char *ndpy_torch_link(const char *path, object get_storage, object storage_type, int gpu)
     void *ndpy_torch_impl(object tensor)
+    void ndpy_torch_find_storage(object tensor, object storage, void *storage_impl)
     int ndpy_read_torch_quickly(object x, unsigned mode, ndp_loan *loan) except -1
     void ndpy_torch_trust()
     bint ndpy_fits_storage(const ndp_array *array, uintptr_t base, int64_t nbytes)

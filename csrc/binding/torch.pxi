@@ -194,6 +194,7 @@ cdef bint same_reading(probe) except -1:
             return outcome == (NDPY_NOT_ARRAY if expected == NDPY_UNRESOLVED else expected)
         dims = safe.array.tensor.ndim * sizeof(int64_t)
         return (fast.array.tensor.data == safe.array.tensor.data
+                and fast.owner.context == safe.owner.context
                 and fast.array.tensor.ndim == safe.array.tensor.ndim
                 and ndp_dtype_equal(fast.array.tensor.dtype, safe.array.tensor.dtype)
                 and ndp_device_equal(fast.array.tensor.device, safe.array.tensor.device)
@@ -219,6 +220,8 @@ cdef object doubt_about_fast_reader():
         real = torch.zeros(4, 5, 6, dtype=torch.float32, device="cpu")
         if <uintptr_t>ndpy_torch_impl(real) != real._cdata:
             return "its tensor object has an unknown layout"
+        storage = real.untyped_storage()
+        ndpy_torch_find_storage(real, storage, <void *><uintptr_t>storage._cdata)
         pairs = torch.view_as_complex(real.view(60, 2))
         probes = [
             real, real[1:, ::2].permute(2, 0, 1), real[1, 2, 3], real.view(torch.bfloat16), pairs,

@@ -37,6 +37,7 @@ static struct {
 #undef FIELD
     void *library;
     PyObject *get_storage;
+    int storage_word, object_word; /* see ndpy_torch_find_storage; 0 if unknown */
     int32_t strided, cpu, cuda;
     DLDeviceType gpu;
     DLDataType dtypes[128]; /* by torch's ScalarType; 0 lanes where DLPack has none */
@@ -74,6 +75,29 @@ const char *ndpy_torch_link(const char *path, PyObject *get_storage, PyObject *s
 }
 
 void *ndpy_torch_impl(PyObject *tensor) { return ((torch_tensor *)tensor)->impl; }
+
+static int find_word(void *const *words, int count, const void *wanted) {
+    for (int word = 1; word < count; word++)
+        if (words[word] == wanted) return word;
+    return 0;
+}
+
+void ndpy_torch_find_storage(PyObject *tensor, PyObject *storage, void *storage_impl) {
+    torch.storage_word = find_word(ndpy_torch_impl(tensor), 4, storage_impl);
+    torch.object_word = torch.storage_word ? find_word(storage_impl, 12, storage) : 0;
+}
+
+/* A storage keeps its Python object once it has one, and asking torch for it costs as much as all
+   the rest. Older versions set the low bit while the object must not be used as it is. */
+static inline PyObject *storage_object(PyObject *x) {
+#ifndef Py_GIL_DISABLED
+    void *const *impl =
+        torch.object_word ? ((void ***)ndpy_torch_impl(x))[torch.storage_word] : NULL;
+    PyObject *known = impl ? impl[torch.object_word] : NULL;
+    if (known && !((uintptr_t)known & 1)) return Py_NewRef(known);
+#endif
+    return PyObject_Vectorcall(torch.get_storage, &x, 1, NULL);
+}
 
 void ndpy_torch_trust(void) { trusted = true; }
 
@@ -124,7 +148,7 @@ ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan)
     if (!(mode & NDPY_ALLOW_GRAD) && torch.requires_grad(tensor->impl) && torch.grad_mode())
         return NDPY_REQUIRES_GRAD;
     /* Holding the tensor would not do: set_() gives it other memory, and frees this. */
-    PyObject *storage = PyObject_Vectorcall(torch.get_storage, &x, 1, NULL);
+    PyObject *storage = storage_object(x);
     if (NDP_UNLIKELY(!storage)) {
         if (!PyErr_ExceptionMatches(PyExc_Exception)) return NDPY_FAILED;
         PyErr_Clear();

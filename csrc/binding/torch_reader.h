@@ -13,6 +13,9 @@ const char *ndpy_torch_link(const char *path, PyObject *get_storage, PyObject *s
 /* The pointer that the fast route takes to be the tensor's TensorImpl. */
 void *ndpy_torch_impl(PyObject *tensor);
 
+/* Learns from a probe where a TensorImpl keeps its StorageImpl, and where that keeps its object. */
+void ndpy_torch_find_storage(PyObject *tensor, PyObject *storage, void *storage_impl);
+
 /* The fast route alone. It answers only for plain tensors: NDPY_NOT_ARRAY leaves the rest, and
    every error message, to the safe route. */
 ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan);
