@@ -72,6 +72,12 @@ def test_a_task_is_keyed_by_its_operator_and_its_arrays_values(client, kernels):
     assert key(kernels.scale, 1) == key(kernels.scale, 1) != key(kernels.scale, 2)
 
 
+def test_the_scheduler_knows_how_much_memory_an_array_takes(client):
+    future = client.submit(nd.zeros, (1_000_000,), "float32")
+    future.result(120)
+    assert 4_000_000 <= client.nbytes([future.key], summary=False)[future.key] < 4_001_000
+
+
 def test_a_kernels_error_reaches_the_client(client, kernels):
     with pytest.raises(ValueError, match="k must not be zero"):
         client.submit(kernels.scale, nd.ones((3,)), k=0).result(120)
