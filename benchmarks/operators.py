@@ -64,6 +64,14 @@ def cases() -> Iterator[Case]:
                 names[theirs] = tvm_ffi.from_dlpack(np.ones((4, 4), np.float32))
         peers = {"tvm_ffi testing.nop": "tvm_nop(x, y, z)"}
         yield Case(f"three {kind} tensors", "nop(a, b, c)", peers, names, target)
+    # torch makes a storage's Python object the first time that the storage is held.
+    fresh = "(empty(4, 4), empty(4, 4), empty(4, 4))"
+    yield Case(
+        "three new torch tensors, their making included",
+        f"nop{fresh}",
+        {"tvm_ffi testing.nop": f"tvm_nop{fresh}"},
+        {**functions, "empty": torch.empty},
+    )
     yield Case(
         "three NumPy tensors, GIL kept",
         "nop_with_gil(a, b, c)",

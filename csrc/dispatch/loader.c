@@ -8,6 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#ifdef __ELF__
+#include <elf.h>
+#endif
 
 ndp_error *ndp_block_error(ndp_library *library) {
     return library && library->error && library->error->status == NDP_OK ? library->error : NULL;
@@ -73,10 +76,29 @@ static void *open_current(const char *path, uint64_t inode) {
     return handle;
 }
 
+/* dlopen maps a file that was cut short, and the process dies when it touches the missing part.
+   Linkers put the section headers last. */
+static bool is_cut_short(const char *path, uint64_t size) {
+    bool cut = false;
+#ifdef __ELF__
+    Elf64_Ehdr head;
+    FILE *file = fopen(path, "rbe");
+    if (!file) return false;
+    if (fread(&head, sizeof head, 1, file) == 1 && !memcmp(head.e_ident, ELFMAG, SELFMAG) &&
+        head.e_ident[EI_CLASS] == ELFCLASS64)
+        cut = head.e_shoff + (uint64_t)head.e_shnum * head.e_shentsize > size;
+    fclose(file);
+#endif
+    return cut;
+}
+
 static ndp_status open_blocks(const char *path, const ndp_block **out, ndp_error *error) {
     struct stat file;
     if (stat(path, &file))
         return ndp_set_error(error, NDP_RUNTIME_ERROR, "cannot load %s: %s", path, strerror(errno));
+    if (is_cut_short(path, (uint64_t)file.st_size))
+        return ndp_set_error(error, NDP_RUNTIME_ERROR,
+                             "cannot load %s: the file is cut short; build or copy it again", path);
     /* The plain name is tried first, as debuggers and error messages show it. */
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
     if (handle) {

@@ -71,16 +71,16 @@ def test_key_sets(low, high):
 def test_the_backend_follows_the_tensors_then_the_device(which):
     assert which() == which(X) == which(X, device="cuda") == which(device="cuda_host") == "CPU"
     assert which(dummy_tensor("CUDA")) == which(None, [dummy_tensor("CUDA")]) == "CUDA"
-    assert which(device="cuda:1") == "CUDA"
+    assert which(device="cuda") == which(device="cuda_managed") == "CUDA"
     assert which(X, [nd.placeholder((1,), "int8")]) == "Meta"
 
 
 def test_tensors_on_two_devices(which):
-    second = nd.from_pointer(0, (0,), "int8", device="cuda:1")
-    with pytest.raises(ValueError, match=r"more\[1\] is on cuda:1, but x is on cpu"):
+    second = nd.from_pointer(0, (0,), "int8", device="rocm:1")
+    with pytest.raises(ValueError, match=r"more\[1\] is on rocm:1, but x is on cpu"):
         which(X, [X, second])
-    with pytest.raises(ValueError, match="is on cuda:1, but x is on cuda:0"):
-        which(dummy_tensor("CUDA"), [second])
+    with pytest.raises(ValueError, match="is on rocm:1, but x is on rocm:0"):
+        which(dummy_tensor("ROCm"), [second])
 
 
 def test_a_missing_backend_lists_the_keys_that_have_kernels(which):
@@ -105,9 +105,9 @@ def test_kernel_then_catch_all_then_fallback(lib):
 
 
 def test_meta_gives_declared_results_as_placeholders(native):
-    result = native.gather(nd.placeholder((2, 3), "int8", device="cuda:1"))
+    result = native.gather(nd.placeholder((2, 3), "int8", device="rocm:1"))
     assert (result.has_storage, result.shape, result.dtype) == (False, (2, 3), nd.int8)
-    assert result.device == nd.Device("cuda:1")
+    assert result.device == nd.Device("rocm:1")
     with nd.include_keys("Meta"):
         assert not native.scale(X).has_storage
     with pytest.raises(TypeError, match="expected float32"):
@@ -115,12 +115,12 @@ def test_meta_gives_declared_results_as_placeholders(native):
 
 
 def test_a_native_kernel_gets_only_storage_on_its_device(native):
-    elsewhere = nd.from_pointer(4096, (4,), "float32", device="cuda:0")
+    elsewhere = nd.from_pointer(4096, (4,), "float32", device="rocm:0")
     absent = nd.placeholder((4,), "float32")
     for op in (native.address, native.anywhere):
-        with pytest.raises(ValueError, match="the CPU kernel cannot take x, which is on cuda:0"):
+        with pytest.raises(ValueError, match="the CPU kernel cannot take x, which is on rocm:0"):
             op.call_with_key("CPU", elsewhere)
-        with pytest.raises(ValueError, match="on cuda:0"):
+        with pytest.raises(ValueError, match="on rocm:0"):
             op.redispatch("CPU", elsewhere)
         with pytest.raises(BufferError, match="cannot take a placeholder"):
             op.call_with_key("CPU", absent)

@@ -74,7 +74,10 @@ def test_a_library_that_is_refused_changes_nothing(compile_library, source, erro
         assert nd.ops.loaded.f is op
 
 
-def test_a_file_that_is_no_library(tmp_path):
+def test_a_file_that_is_no_library(tmp_path, native_path):
+    (tmp_path / "cut.so").write_bytes(native_path.read_bytes()[:5000])
+    with pytest.raises(RuntimeError, match="cut short"):
+        nd.load_library(tmp_path / "cut.so")
     with pytest.raises(FileNotFoundError, match=r"absent\.so"):
         nd.load_library(tmp_path / "absent.so")
     with pytest.raises(RuntimeError, match=Path(__file__).name):

@@ -50,13 +50,29 @@ int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_pl
 /* The rest of ndpy_box_tensor, for anything but a plain read. */
 int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_place *place);
 
+/* ndpy_read, with the two cheapest readers reached directly. On failure the loan may still hold
+   something.  */
+static inline __attribute__((always_inline)) ndpy_outcome ndpy_read_argument(PyObject *x,
+                                                                             ndpy_kind kind,
+                                                                             ndp_loan *loan) {
+    if (kind.route == NDPY_ROUTE_NUMPY) {
+        ndp_loan_init(loan);
+        return ndpy_read_numpy(x, loan);
+    }
+    if (kind.route != NDPY_ROUTE_NDPORT ||
+        ((ndpy_object *)x)->array->tensor.device.device_type != kDLCPU)
+        return ndpy_read(x, kind, NDPY_INTERFACES, NULL, loan);
+    ndpy_snapshot(x, loan);
+    return NDPY_READ;
+}
+
 /* Reads `x` into `slot`, which the frame then ends. */
 static inline __attribute__((always_inline)) int ndpy_box_tensor(ndpy_frame *frame, ndpy_slot *slot,
                                                                  bool written, const char *name,
                                                                  const ndp_place *place,
                                                                  PyObject *x, ndp_value *out) {
     if (NDP_UNLIKELY(ndpy_kind_of(Py_TYPE(x), &slot->kind) < 0)) return -1;
-    const ndpy_outcome outcome = ndpy_read(x, slot->kind, NDPY_INTERFACES, NULL, &slot->loan);
+    const ndpy_outcome outcome = ndpy_read_argument(x, slot->kind, &slot->loan);
     slot->next = NULL;
     slot->object = x;
     slot->written = written;

@@ -251,6 +251,7 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
         if (arrange(self, given, count, most, keywords, arranged) < 0) return NULL;
         objects = arranged;
     }
+    ndpy_drain();
     ndp_value args[NDP_MAX_ARGS];
     ndpy_slot *slots = alloca((size_t)schema->tensor_count * sizeof *slots + self->scratch_size);
     ndpy_frame frame;
