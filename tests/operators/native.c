@@ -94,7 +94,8 @@ static void *call_named(void *context) {
                                          call->results, 1, call->error);
 }
 
-/* Calls another operator. `how` is 0 to do just that, 1 on a new thread, 2 to ignore a failure. */
+/* Calls another operator. `how` is 0 to do just that, 1 on a new thread, 2 to ignore a failure
+   and 3 to reword one. */
 static int relay(ndp_call *call) {
     void *status;
     if (ndp_arg_int(call, 2) == 1) {
@@ -106,6 +107,8 @@ static int relay(ndp_call *call) {
         status = call_named(call);
     }
     if (status && ndp_arg_int(call, 2) == 2) return ndp_set_result(call, 0, call->args[1]);
+    if (status && ndp_arg_int(call, 2) == 3)
+        return ndp_fail(call, NDP_RUNTIME_ERROR, "%s", call->error->message);
     return (int)(intptr_t)status;
 }
 

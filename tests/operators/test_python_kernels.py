@@ -3,6 +3,7 @@
 import gc
 import traceback
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -45,7 +46,7 @@ def test_it_may_return_any_array(define, returned):
     ("results", "returned", "message"),
     [
         ("Tensor", None, "the result is None, expected Tensor"),
-        ("Tensor", "x", "the result is of type str, expected a tensor"),
+        ("Tensor", "x", "the result is of type str, expected Tensor"),
         ("()", 1, "the kernel returned int, expected None"),
         ("(int, int)", (1,), "the kernel returned tuple of 1, expected a tuple of 2"),
         ("(Tensor, int[])", (X, [1.5]), r"result 1\[0\] is of type float, expected int"),
@@ -58,9 +59,10 @@ def test_a_wrong_return_is_refused(define, results, returned, message):
 
 def test_its_exception_arrives_whole_even_through_native_code(native, define):
     op = define("f(Tensor x) -> Tensor", refuse)
-    for call in (lambda: op(X), lambda: native.relay("mine::f", X)):
+    relay = partial(native.relay, "mine::f")
+    for call in (op, relay, partial(relay, how=3)):
         with nd.include_keys("NativeLayer"), pytest.raises(Refusal) as caught:
-            call()
+            call(X)
         assert caught.value.args == ("no", 7)
         assert traceback.extract_tb(caught.tb)[-1].name == "refuse"
 

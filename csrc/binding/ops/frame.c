@@ -113,7 +113,7 @@ int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_
         if (!slot->written || !(loan->array.flags & NDP_F_COPIED)) return 0;
         return refuse(frame, ndpy_copy_required_error, place,
                       "can only be exported as a copy, so writing to it would be lost");
-    case NDPY_NOT_ARRAY: return wrong_type(frame, place, slot->object, "a tensor");
+    case NDPY_NOT_ARRAY: return wrong_type(frame, place, slot->object, "Tensor");
     case NDPY_FAILED: return locate_error(frame, place);
     default:
         if (outcome == NDPY_TRACED && !frame->for_results) return NDPY_BOX_TRACED;
@@ -200,7 +200,9 @@ int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_pl
         break;
     case NDP_TENSOR: {
         ndpy_slot *slot = reserve(frame, sizeof *slot);
-        return slot ? ndpy_box_tensor(frame, slot, written, NULL, place, x, out) : -1;
+        if (!slot) return -1;
+        const int outcome = ndpy_fill_slot(frame, slot, written, x, out);
+        return outcome == NDPY_PLAIN ? 0 : ndpy_box_unusual(frame, slot, outcome, place);
     }
     case NDP_INT:
     case NDP_FLOAT: return box_number(frame, type, place, x, out);

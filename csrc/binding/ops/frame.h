@@ -23,7 +23,7 @@ typedef struct ndpy_frame {
     ndpy_slot *slots, **last; /* in the order read */
     struct ndpy_kept *kept;
     bool for_results; /* of a Python kernel, which may be copied if that resolves them */
-    bool has_torch, has_written, requires_grad;
+    bool has_torch, requires_grad;
 } ndpy_frame;
 
 static inline void ndpy_frame_init(ndpy_frame *frame, const ndp_op *op, void *scratch,
@@ -47,44 +47,41 @@ enum { NDPY_BOX_TRACED = 1 };
 int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_place *place,
              PyObject *x, ndp_value *out);
 
-/* The rest of ndpy_box_tensor, for anything but a plain read. */
-int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_place *place);
+/* Beside the readers' outcomes: read, and ready for a kernel as it is. */
+enum { NDPY_PLAIN = -2 };
 
-/* ndpy_read, with the two cheapest readers reached directly. On failure the loan may still hold
-   something.  */
-static inline __attribute__((always_inline)) ndpy_outcome ndpy_read_argument(PyObject *x,
-                                                                             ndpy_kind kind,
-                                                                             ndp_loan *loan) {
-    if (kind.route == NDPY_ROUTE_NUMPY) {
-        ndp_loan_init(loan);
-        return ndpy_read_numpy(x, loan);
-    }
-    if (kind.route != NDPY_ROUTE_NDPORT ||
-        ((ndpy_object *)x)->array->tensor.device.device_type != kDLCPU)
-        return ndpy_read(x, kind, NDPY_INTERFACES, NULL, loan);
-    ndpy_snapshot(x, loan);
-    return NDPY_READ;
-}
-
-/* Reads `x` into `slot`, which the frame then ends. */
-static inline __attribute__((always_inline)) int ndpy_box_tensor(ndpy_frame *frame, ndpy_slot *slot,
-                                                                 bool written, const char *name,
-                                                                 const ndp_place *place,
-                                                                 PyObject *x, ndp_value *out) {
-    if (NDP_UNLIKELY(ndpy_kind_of(Py_TYPE(x), &slot->kind) < 0)) return -1;
-    const ndpy_outcome outcome = ndpy_read_argument(x, slot->kind, &slot->loan);
+/* Reads `x` into `slot`, which the frame then ends. Any outcome but NDPY_PLAIN must go on to
+   ndpy_box_unusual. */
+static inline __attribute__((always_inline)) int
+ndpy_fill_slot(ndpy_frame *frame, ndpy_slot *slot, bool written, PyObject *x, ndp_value *out) {
+    ndpy_kind kind;
+    if (NDP_UNLIKELY(ndpy_kind_of(Py_TYPE(x), &kind) < 0)) return NDPY_FAILED;
     slot->next = NULL;
     slot->object = x;
+    slot->kind = kind;
     slot->written = written;
     *frame->last = slot;
     frame->last = &slot->next;
-    frame->has_torch |= slot->kind.family == NDPY_FAMILY_TORCH;
-    frame->has_written |= written;
     *out = ndp_value_tensor(&slot->loan.array);
-    if (NDP_LIKELY(outcome == NDPY_READ && !(slot->loan.array.flags & (NDP_F_RAW | NDP_F_COPIED))))
-        return 0;
-    return ndpy_box_unusual(frame, slot, outcome, place ? place : &(ndp_place){.name = name});
+    ndpy_outcome outcome = NDPY_READ;
+    /* The two cheapest readers are reached directly. */
+    if (kind.route == NDPY_ROUTE_NUMPY) {
+        ndp_loan_init(&slot->loan);
+        outcome = ndpy_read_numpy(x, &slot->loan);
+    } else if (kind.route == NDPY_ROUTE_NDPORT &&
+               ((ndpy_object *)x)->array->tensor.device.device_type == kDLCPU) {
+        ndpy_snapshot(x, &slot->loan);
+    } else {
+        frame->has_torch |= kind.family == NDPY_FAMILY_TORCH;
+        outcome = ndpy_read(x, kind, NDPY_INTERFACES, NULL, &slot->loan);
+    }
+    const bool plain =
+        outcome == NDPY_READ && !(slot->loan.array.flags & (NDP_F_RAW | NDP_F_COPIED));
+    return NDP_LIKELY(plain) ? NDPY_PLAIN : outcome;
 }
+
+/* Settles any other outcome, and returns as ndpy_box does. */
+int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_place *place);
 
 /* The object for a borrowed value. A tensor becomes a new NDArray without the keys in `dropped`. */
 PyObject *ndpy_unbox(const ndp_value *value, ndp_keyset dropped);

@@ -73,36 +73,39 @@ NDP_COLD static int ask_if_torch_records(const ndpy_frame *frame) {
     return answer > 0 ? NDPY_BOX_TRACED : answer;
 }
 
-/* Tensors go first: under a tracer, the other arguments may be symbolic. `slots` has one for each
-   of the schema's tensor arguments. */
-static inline int box_arguments(ndpy_frame *frame, ndpy_slot *slots, PyObject *const *objects,
-                                ndp_value *args) {
-    const ndp_schema *schema = frame->op->schema;
-    const ndp_param *params = schema->signature.args;
-    const int32_t tensor_count = schema->tensor_count;
-    for (int32_t i = 0; i < tensor_count; i++) {
-        const int32_t index = schema->tensor_args[i];
-        const ndp_param *param = &params[index];
-        PyObject *x = objects[index];
-        const int status = NDP_LIKELY(x && x != Py_None && param->type->tag == NDP_TENSOR)
-                               ? ndpy_box_tensor(frame, &slots[i], param->flags & NDP_PARAM_WRITTEN,
-                                                 param->name, NULL, x, &args[index])
-                               : box_param(frame, param, x, &args[index]);
+/* The arguments from `first` on that do, or do not, hold tensors. */
+static int box_rest(ndpy_frame *frame, int32_t first, bool tensors, PyObject *const *objects,
+                    ndp_value *args) {
+    const ndp_signature *signature = &frame->op->schema->signature;
+    for (int32_t i = first; i < signature->arg_count; i++) {
+        if ((ndp_type_base(signature->args[i].type) == NDP_TENSOR) != tensors) continue;
+        const int status = box_param(frame, &signature->args[i], objects[i], &args[i]);
         if (NDP_UNLIKELY(status)) return status;
-    }
-    if (frame->has_torch) {
-        int status = ndpy_torch_may_record();
-        if (NDP_UNLIKELY(status > 0)) status = ask_if_torch_records(frame);
-        if (NDP_UNLIKELY(status)) return status;
-    }
-    if (tensor_count == schema->signature.arg_count) return 0;
-    for (int32_t index = 0, i = 0; index < schema->signature.arg_count; index++) {
-        if (i < tensor_count && schema->tensor_args[i] == index)
-            i++;
-        else if (box_param(frame, &params[index], objects[index], &args[index]) < 0)
-            return -1;
     }
     return 0;
+}
+
+/* Tensors go first: under a tracer, the other arguments may be symbolic. `slots` has one for each
+   leading tensor. */
+static inline __attribute__((always_inline)) int box_arguments(const ndpy_operator *self,
+                                                               ndpy_frame *frame, ndpy_slot *slots,
+                                                               PyObject *const *objects,
+                                                               ndp_value *args) {
+    const ndp_schema *schema = self->op->schema;
+    const int32_t leading = self->leading;
+    int status = 0;
+    for (int32_t i = 0; i < leading; i++) {
+        const int outcome =
+            ndpy_fill_slot(frame, &slots[i], self->written >> i & 1, objects[i], &args[i]);
+        if (NDP_LIKELY(outcome == NDPY_PLAIN)) continue;
+        const ndp_place place = {.name = schema->signature.args[i].name};
+        if ((status = ndpy_box_unusual(frame, &slots[i], outcome, &place))) return status;
+    }
+    if (schema->tensor_count > leading) status = box_rest(frame, leading, true, objects, args);
+    if (frame->has_torch && !status && NDP_UNLIKELY((status = ndpy_torch_may_record()) > 0))
+        status = ask_if_torch_records(frame);
+    if (status || schema->tensor_count == schema->signature.arg_count) return status;
+    return box_rest(frame, leading, false, objects, args);
 }
 
 NDP_COLD static PyObject *detour(PyObject *self, ndpy_detour why, ndp_route route,
@@ -199,8 +202,9 @@ static inline PyObject *result_object(const ndpy_frame *frame, PyObject *const *
 }
 
 /* After a kernel has succeeded. The caller still drops the results. */
-static PyObject *finish(const ndpy_frame *frame, PyObject *const *objects, ndp_value *results) {
-    for (const ndpy_slot *slot = frame->slots; frame->has_written && slot; slot = slot->next)
+static PyObject *finish(const ndpy_operator *self, const ndpy_frame *frame,
+                        PyObject *const *objects, ndp_value *results) {
+    for (const ndpy_slot *slot = frame->slots; self->written && slot; slot = slot->next)
         if (slot->written && mark_written(slot) < 0) return NULL;
     const int32_t count = frame->op->schema->signature.result_count;
     if (count == 0) Py_RETURN_NONE;
@@ -230,12 +234,12 @@ dispatch(const ndpy_operator *self, const ndpy_frame *frame, ndp_route route, nd
         plan.device.device_type != kDLCPU && !plan.has_placeholder && plan.key != NDP_KEY_META;
     if (NDP_UNLIKELY(NDP_UNLIKELY(on_device) ? run_on_device(self, frame, &plan, args, results)
                                              : run(self, &plan, args, results))) {
-        if (frame->has_written) mark_after_failure(frame, args);
+        if (self->written) mark_after_failure(frame, args);
         return NULL;
     }
     const int32_t count = self->op->schema->signature.result_count;
-    if (!count && !frame->has_written) Py_RETURN_NONE;
-    PyObject *result = finish(frame, objects, results);
+    if (!count && !self->written) Py_RETURN_NONE;
+    PyObject *result = finish(self, frame, objects, results);
     ndp_drop_values(results, count);
     return result;
 }
@@ -253,10 +257,12 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
     }
     ndpy_drain();
     ndp_value args[NDP_MAX_ARGS];
-    ndpy_slot *slots = alloca((size_t)schema->tensor_count * sizeof *slots + self->scratch_size);
+    ndpy_slot *slots = alloca((size_t)schema->tensor_count * sizeof *slots + self->list_scratch);
     ndpy_frame frame;
-    ndpy_frame_init(&frame, self->op, slots + schema->tensor_count, self->scratch_size);
-    const int status = box_arguments(&frame, slots, objects, args);
+    ndpy_frame_init(&frame, self->op, slots + self->leading,
+                    (size_t)(schema->tensor_count - self->leading) * sizeof *slots +
+                        self->list_scratch);
+    const int status = box_arguments(self, &frame, slots, objects, args);
     const bool autograd = NDP_UNLIKELY(frame.requires_grad) && status == 0 &&
                           route == NDP_ROUTE_CALL && needs_autograd(self->op);
     PyObject *result = NULL;
@@ -301,7 +307,10 @@ int ndpy_operator_init(ndpy_operator *state, const ndp_op *op) {
         PyObject *name = PyUnicode_InternFromString(signature->args[i].name);
         if (!name) return -1;
         PyTuple_SET_ITEM(state->names, i, name);
-        if (signature->args[i].type->item) state->scratch_size = LIST_SCRATCH;
+        const ndp_type *type = signature->args[i].type;
+        if (type->item) state->list_scratch = LIST_SCRATCH;
+        if (signature->args[i].flags & NDP_PARAM_WRITTEN) state->written |= UINT64_C(1) << i;
+        if (state->leading == i && type->tag == NDP_TENSOR && !type->optional) state->leading++;
     }
     return 0;
 }

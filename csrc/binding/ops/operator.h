@@ -11,7 +11,9 @@ typedef struct ndpy_operator {
     vectorcallfunc vectorcall;
     const ndp_op *op;
     PyObject *names;     /* a tuple of the arguments' interned names */
-    size_t scratch_size; /* the stack that a call sets aside for its tensors and lists */
+    size_t list_scratch; /* the stack that a call sets aside for its lists */
+    uint64_t written;    /* a bit for each argument that is Tensor(a!) */
+    int32_t leading;     /* how many arguments at the start are plain Tensors */
     bool release_gil;
 } ndpy_operator;
 

@@ -15,7 +15,7 @@ enum { STACK_LIMIT = 1 << 20 };
 _Atomic int ndpy_waiting_exceptions;
 
 static _Thread_local struct {
-    PyObject *exception, *message; /* the message is bytes, as the error held it */
+    PyObject *exception, *message; /* bytes: how the error that stands for it starts */
     uintptr_t stack_base;          /* where the outermost Python kernel runs, or 0 */
 } thread;
 
@@ -23,7 +23,8 @@ void ndpy_settle_call(const ndp_error *error) {
     PyObject *exception = thread.exception, *message = thread.message;
     thread.exception = thread.message = NULL;
     if (exception) ndpy_waiting_exceptions--;
-    const bool same = error && exception && !strcmp(error->message, PyBytes_AS_STRING(message));
+    /* Native code on the way may have put its own name first, and so cut off the end. */
+    const bool same = error && exception && strstr(error->message, PyBytes_AS_STRING(message));
     Py_XDECREF(message);
     if (same) {
         PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception,
@@ -67,7 +68,7 @@ static ndp_status fail_with_exception(ndp_call *call, bool keep) {
                                             Py_TYPE(exception)->tp_name, text ? text : "");
     Py_XDECREF(words);
     ndpy_settle_call(NULL);
-    if (keep && (thread.message = PyBytes_FromString(call->error->message))) {
+    if (keep && (thread.message = PyBytes_FromFormat("%.200s", call->error->message))) {
         thread.exception = exception;
         ndpy_waiting_exceptions++;
     } else {

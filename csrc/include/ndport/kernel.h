@@ -15,6 +15,7 @@
 
 #if defined(__cplusplus) && defined(__cpp_exceptions)
 #define NDP_CATCHES_ 1
+#include <exception>
 #include <new>
 #include <stdexcept>
 #endif
@@ -134,6 +135,8 @@ struct ndp_thrown_ {
 
 /* Inside a catch block: the status for the exception in flight, and its message. */
 static inline ndp_status ndp_caught_(const char **message) {
+    /* A thread that is being ended: glibc aborts if its unwinding is stopped. */
+    if (!std::current_exception()) throw;
     try {
         throw;
     } catch (const std::exception &thrown) {
