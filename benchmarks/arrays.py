@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from harness import Case
 
 import ndport as nd
+from harness import Case
 
 
 def cases() -> Iterator[Case]:

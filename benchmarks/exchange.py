@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 import tvm_ffi
-from harness import Case, Contender
 
 import ndport as nd
+from harness import Case, Contender
 
 
 def import_time(module: str) -> Contender:

@@ -1,4 +1,4 @@
-"""DLPack through ctypes: a producer of any tensor, well formed or not, and a look inside capsules."""
+"""DLPack through ctypes: a producer of any tensor, even a malformed one, and capsule contents."""
 
 import ctypes as c
 

@@ -25,7 +25,9 @@ cdef extern from "Python.h":
 
 cdef inline int64_t parse_integer(value, str name) except? -1:
     cdef int overflow = 1
-    cdef int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow) if type(value) is int else 0
+    cdef int64_t number = 0
+    if type(value) is int:
+        number = PyLong_AsLongLongAndOverflow(value, &overflow)
     return parse_other_integer(value, name) if overflow else number
 
 

@@ -74,7 +74,7 @@ cdef class TensorAxes(_Axes):
         self.fields = parse_axes(dtype, device, layout, requires_grad)
         for name, value in zip(AXIS_NAMES, self.fields):
             if value is None:
-                raise TypeError(f"{name} is None, but TensorAxes has every field; use TensorOptions")
+                raise TypeError(f"{name} is None, expected a value; TensorOptions may omit it")
 
     def __hash__(self):
         return hash(self.fields)

@@ -15,7 +15,8 @@ cdef class DType:
         if bits is None:
             self.value = parse_dtype(dtype)
         else:
-            self.value = DLDataType(dtype_field(dtype, "code", 255), dtype_field(bits, "bits", 255), 1)
+            self.value = DLDataType(
+                dtype_field(dtype, "code", 255), dtype_field(bits, "bits", 255), 1)
         if lanes is not None:
             self.value.lanes = dtype_field(lanes, "lanes", 65535)
         check(ndp_dtype_check(self.value, NDP_VALUE_ERROR, &error), &error)
@@ -105,7 +106,8 @@ cdef DLDataType parse_other_dtype(dtype) except *:
     return value
 
 
-cdef tuple scalar_dtypes = tuple([DType(ndp_dtypes[i].name.decode()) for i in range(NDP_DTYPE_COUNT)])
+cdef tuple scalar_dtypes = tuple(
+    [DType(ndp_dtypes[i].name.decode()) for i in range(NDP_DTYPE_COUNT)])
 
 
 cdef DType dtype_object(DLDataType dtype):

@@ -151,8 +151,9 @@ cdef public int ndpy_parse_target(to, ndpy_kind *target) except -1:
     if type(to) is not str and not isinstance(to, str):
         ndpy_kind_of(<PyTypeObject *>to if isinstance(to, type) else Py_TYPE(to), target)
         if target.family == NDPY_FAMILY_OTHER:
+            wanted = to if isinstance(to, type) else type(to)
             raise TypeError(
-                f"to: there is no way to make a {to if isinstance(to, type) else type(to)}; expected "
+                f"to: there is no way to make a {wanted.__qualname__}; expected "
                 "'numpy', 'torch', 'jax', 'ndport', or an array or type of one of those kinds or "
                 "with a DLPack exchange table")
     elif to == "numpy":

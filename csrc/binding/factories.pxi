@@ -150,11 +150,12 @@ def ones_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, dy
 def full_like(x, /, fill_value, dtype=None, *, device=None, options=None, dim_order=None,
               dynamism="bounded", align=64):
     """empty_like(), filled with fill_value."""
-    return filled(new_like(x, dtype, device, options, dim_order, dynamism, align, False), fill_value)
+    return filled(new_like(x, dtype, device, options, dim_order, dynamism, align, False),
+                  fill_value)
 
 
 def placeholder(shape, dtype, *, device="cpu"):
-    """An array with a shape, a dtype and a device, but no memory. Operators infer results from it."""
+    """An array with a shape, a dtype and a device, but no memory, for inferring shapes."""
     cdef Layout layout = Layout(shape, dtype, None, None, "bounded")
     cdef ndp_array *array
     layout.spec.device = parse_device(device)
@@ -188,7 +189,8 @@ cdef int check_fits_buffer(const ndp_array *array, int64_t offset, int64_t lengt
 
 cdef object contiguous_memory(buffer, str name):
     if not PyObject_CheckBuffer(buffer):
-        raise TypeError(f"{name}: expected an object with the buffer protocol, got {type_name(buffer)}")
+        raise TypeError(
+            f"{name}: expected an object with the buffer protocol, got {type_name(buffer)}")
     cdef ndpy_kind kind
     ndpy_kind_of(Py_TYPE(buffer), &kind)
     if kind.route == NDPY_ROUTE_NUMPY_MASKED:
@@ -201,7 +203,8 @@ cdef object contiguous_memory(buffer, str name):
     return memory
 
 
-def from_buffer(buffer, shape, dtype, *, offset=0, strides=None, dim_order=None, dynamism="bounded"):
+def from_buffer(buffer, shape, dtype, *, offset=0, strides=None, dim_order=None,
+                dynamism="bounded"):
     """An array on the bytes of a contiguous buffer, from offset (in bytes) on. Never copies.
 
     The buffer may be larger than needed. The array is read-only if the buffer is.

@@ -24,7 +24,8 @@ cdef int describe_interface(interface, str name, void *data, DLDevice device, bi
     loan.array.tensor.device = device
     if readonly:
         loan.array.flags |= NDP_F_READONLY
-    if loan.array.tensor.dtype.bits > 8 and typestr[0] == (">" if sys.byteorder == "little" else "<"):
+    other_order = ">" if sys.byteorder == "little" else "<"
+    if loan.array.tensor.dtype.bits > 8 and typestr[0] == other_order:
         loan.array.flags |= NDP_F_SWAPPED
     return ndpy_describe_bytes(loan, ndim, <Py_ssize_t *>shape,
                                NULL if dense else <Py_ssize_t *>strides)

@@ -3,7 +3,8 @@
 cdef bint classify_jax(cls, ndpy_kind *kind) except -1:
     if derives(cls, loaded("jax.core", "Tracer")):
         kind.route = NDPY_ROUTE_JAX_TRACER
-    elif cls is loaded("jax", "Array") or cls.__name__ == "ArrayImpl" and cls.__module__.startswith("jaxlib."):
+    elif (cls is loaded("jax", "Array")
+          or cls.__name__ == "ArrayImpl" and cls.__module__.startswith("jaxlib.")):
         kind.route = NDPY_ROUTE_JAX
     else:
         return False
@@ -24,7 +25,7 @@ cdef object jax_array_device(x):
     """A tracer is on no device yet, so it gets the default one."""
     import jax
     devices = jax.devices() if isinstance(x, jax.core.Tracer) else x.devices()
-    return min(devices, key=__import__("operator").attrgetter("id"))
+    return min([(device.id, device) for device in devices])[1]
 
 
 cdef int read_jax_export(x, PyObject *stream, ndp_loan *loan) except -1:

@@ -145,7 +145,8 @@ cdef class NDArray:
 
     def clone(self, dynamism=None):
         """A writable copy with the same shape, dim order, dtype and, by default, dynamism."""
-        return clone_array(self, self.array.dynamism if dynamism is None else parse_dynamism(dynamism))
+        return clone_array(
+            self, self.array.dynamism if dynamism is None else parse_dynamism(dynamism))
 
     def contiguous(self, order="C"):
         """This array if it is contiguous in that order, and otherwise a copy that is."""

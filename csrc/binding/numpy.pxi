@@ -26,7 +26,8 @@ cdef bint classify_numpy(cls, ndpy_kind *kind) except -1:
         kind.route = NDPY_ROUTE_NUMPY_MASKED
     else:
         numpy_module()
-        kind.route = NDPY_ROUTE_DLPACK if overrides(cls, ndarray, "__dlpack__") else NDPY_ROUTE_NUMPY
+        own_export = overrides(cls, ndarray, "__dlpack__")
+        kind.route = NDPY_ROUTE_DLPACK if own_export else NDPY_ROUTE_NUMPY
         kind.family = NDPY_FAMILY_NUMPY
     return True
 
@@ -48,7 +49,8 @@ cdef bint descriptor_value(descriptor, DLDataType *out) except -1:
 
 cdef bint numpy_dtype_value(dtype, DLDataType *out) except -1:
     """Reads anything that numpy.dtype takes, which covers JAX's dtypes and Python's types."""
-    if dtype is None or isinstance(dtype, (tuple, list, dict)) or hasattr(dtype, "__dlpack_device__") and not isinstance(dtype, type):
+    # NumPy would read None as float64, and an array as that array's dtype.
+    if dtype is None or hasattr(type(dtype), "__dlpack__"):
         return False
     try:
         descriptor = numpy_module().dtype(dtype)
@@ -78,7 +80,7 @@ cdef public object ndpy_dtype_to_numpy(DLDataType dtype):
 
 cdef object numpy_protocol_array(NDArray array, dtype, copy):
     """__array__, whose dtype is NumPy's to interpret and may be any cast at all."""
-    if dtype is None or numpy_module().dtype(dtype) == <object>ndpy_numpy_dtype(array.array.tensor.dtype):
+    if dtype is None or <object>ndpy_numpy_dtype(array.array.tensor.dtype) == dtype:
         return convert(array, "numpy", copy=copy)
     if parse_copy(copy) == NDPY_COPY_NEVER:
         raise CopyRequiredError("copy=False, but a copy is needed: the dtype differs")

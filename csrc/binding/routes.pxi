@@ -57,7 +57,8 @@ cdef public int ndpy_classify(cls, ndpy_kind *kind) except -1:
         owner = definer(cls, TABLE_ATTRIBUTES[0]) or definer(cls, TABLE_ATTRIBUTES[1]) or cls
         kind.route = NDPY_ROUTE_DLPACK if overrides(cls, owner, "__dlpack__") else NDPY_ROUTE_TABLE
     elif getattr(cls, "__dlpack__", None) is not None:
-        from_arrow = derives(cls, loaded("pyarrow", "Array")) or derives(cls, loaded("pyarrow", "Tensor"))
+        from_arrow = (derives(cls, loaded("pyarrow", "Array"))
+                      or derives(cls, loaded("pyarrow", "Tensor")))
         kind.route = NDPY_ROUTE_ARROW if from_arrow else NDPY_ROUTE_DLPACK
     return 0
 
@@ -111,7 +112,7 @@ cdef public int ndpy_read_general(x, int route, unsigned mode, PyObject *stream,
 
 
 cdef tuple unresolved(x):
-    """For an object whose values are not in memory: why, the way out, and a function that takes it."""
+    """Why the values of `x` are not in memory, the way out, and a function that takes it."""
     cdef ndpy_kind kind
     ndpy_kind_of(Py_TYPE(x), &kind)
     if kind.family == NDPY_FAMILY_TORCH:
@@ -135,7 +136,8 @@ cdef public int ndpy_refuse(int outcome, x, const char *name) except -1:
             f"{argument} is a {type_name(x)} with no memory of its own, as tracers, wrapper "
             "subclasses and tensors inside a transform are; pass a plain tensor, outside the trace")
     raise TypeError(
-        f"{argument}: expected an array (DLPack, a buffer or an array interface), got {type_name(x)}")
+        f"{argument}: expected an array (DLPack, a buffer or an array interface), "
+        f"got {type_name(x)}")
 
 
 cdef public int ndpy_mark_written(x, ndpy_kind kind) except -1:

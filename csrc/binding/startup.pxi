@@ -6,7 +6,6 @@ def _shut_down():
 
 cdef int start_up() except -1:
     cdef ndp_error error
-    import _thread
     import atexit
     ndpy_object_init(NDArray, CopyRequiredError)
     # Only the threading module could have started another thread that is importing us.

@@ -1,6 +1,6 @@
 # torch: the safe reader, the proof of the fast one in torch_reader.c, and dtypes and devices.
 
-cdef object torch_lock = __import__("_thread").allocate_lock()
+cdef object torch_lock = _thread.allocate_lock()
 cdef object torch_reader_state = None
 
 
@@ -86,9 +86,9 @@ cdef bint has_own_dispatch(cls) except -1:
 cdef tuple torch_unresolved(x):
     tensor = torch_module().Tensor
     if tensor.is_neg(x):
-        return b"it is a negative view, whose sign is not in memory", "x.resolve_neg()", tensor.clone
+        return b"it is a negative view, whose sign is not stored", "x.resolve_neg()", tensor.clone
     if tensor.is_conj(x):
-        return b"it is a conjugate view, whose sign is not in memory", "x.resolve_conj()", tensor.clone
+        return b"it is a conjugate view, whose sign is not stored", "x.resolve_conj()", tensor.clone
     return b"it is a zero tensor, which has no memory", "x.clone()", tensor.clone
 
 

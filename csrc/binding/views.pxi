@@ -41,8 +41,8 @@ cdef object retyped_view(NDArray array, DLDataType dtype):
     cdef bint padded = array.array.flags & NDP_F_PADDED
     if padded and dtype.bits < 8 and dtype.lanes > 1:
         raise ValueError(
-            f"cannot view padded {array.dtype} as {dtype_name(dtype)}, which would take the padding "
-            f"for values; astype('{array.dtype}') packs it first")
+            f"cannot view padded {array.dtype} as {dtype_name(dtype)}, which would take the "
+            f"padding for values; astype('{array.dtype}') packs it first")
     ndpy_snapshot(array, &loan)
     return finish_view(&loan, ndp_view_as(&loan, dtype, padded, &error), &error)
 

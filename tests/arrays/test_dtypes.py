@@ -5,9 +5,9 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-from dtype_names import ALL, numpy_dtype
 
 import ndport as nd
+from dtype_names import ALL, numpy_dtype
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -5,9 +5,9 @@ import weakref
 
 import numpy as np
 import pytest
-from dtype_names import ALL
 
 import ndport as nd
+from dtype_names import ALL
 
 
 def test_a_0d_array_has_one_element():

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dtype_names import ALL, SUB_BYTE, sample
 
 import ndport as nd
+from dtype_names import ALL, SUB_BYTE, sample
 
 FIELDS = ("shape", "dtype", "dim_order", "dynamism", "is_padded", "has_storage", "device")
 

@@ -4,9 +4,9 @@ import hashlib
 
 import numpy as np
 import pytest
-from dtype_names import sample
 
 import ndport as nd
+from dtype_names import sample
 
 SOURCE = np.arange(12, dtype="i4").reshape(3, 4)
 SOURCE.flags.writeable = False

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 import tvm_ffi
-from native import WARNINGS, compile_c
 
 import ndport as nd
+from native import WARNINGS, compile_c
 
 OURS = Path(nd.get_include(), "ndport", "dlpack.h")
 OFFICIAL = {

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from native import ROOT, WARNINGS, build_extension, compile_c
 
 import ndport as nd
+from native import ROOT, WARNINGS, build_extension, compile_c
 
 EXAMPLES = ROOT / "docs" / "examples" / "c_api"
 

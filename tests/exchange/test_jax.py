@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from dlpack_structs import capsule_name
-from dtype_names import WHOLE_BYTE, numpy_dtype, sample
 
 import ndport as nd
+from dlpack_structs import capsule_name
+from dtype_names import WHOLE_BYTE, numpy_dtype, sample
 
 WIDE = ["int64", "uint64", "float64", "complex128"]
 

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from dlpack_structs import Only
-from dtype_names import ALL, BUILTIN, SUB_BYTE, numpy_dtype, sample
 
 import ndport as nd
+from dlpack_structs import Only
+from dtype_names import ALL, BUILTIN, SUB_BYTE, numpy_dtype, sample
 
 IMPORTERS = [nd.from_dlpack, nd.asarray, lambda x, **k: nd.convert(x, "ndport", **k)]
 

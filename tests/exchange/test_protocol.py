@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from dlpack_structs import IS_COPIED, PADDED, READ_ONLY, Producer, capsule_name, peek
-from dtype_names import sample
 
 import ndport as nd
+from dlpack_structs import IS_COPIED, PADDED, READ_ONLY, Producer, capsule_name, peek
+from dtype_names import sample
 
 
 def versioned(array, **keywords):

@@ -3,13 +3,13 @@
 import pickle
 
 import numpy as np
-from dlpack_structs import Only
-from dtype_names import ALL, BUILTIN, SUB_BYTE, numpy_dtype, sample
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import ndport as nd
+from dlpack_structs import Only
+from dtype_names import ALL, BUILTIN, SUB_BYTE, numpy_dtype, sample
 
 shapes = npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
 

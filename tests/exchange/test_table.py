@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+
+import ndport as nd
 from dlpack_structs import Producer, Versioned, capsule_pointer, new_capsule
 from dtype_names import sample
 from native import WARNINGS, build_extension
-
-import ndport as nd
 
 NAME = b"dlpack_exchange_api"
 

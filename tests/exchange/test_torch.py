@@ -11,9 +11,9 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from dtype_names import BUILTIN, TORCH_FLOAT8, sample
 
 import ndport as nd
+from dtype_names import BUILTIN, TORCH_FLOAT8, sample
 
 SAFE = bool(os.environ.get("NDPORT_SAFE_READERS"))
 IMPORTERS = [nd.from_dlpack, nd.asarray, lambda x, **k: nd.convert(x, "numpy", **k)]
@@ -275,7 +275,8 @@ def test_like_factories_need_only_the_layout():
 
 @pytest.mark.skipif(SAFE, reason="this is that run")
 def test_all_of_this_holds_on_the_safe_route(run_python):
-    code = f"import pytest; raise SystemExit(pytest.main(['-q', '--tb=line', '-p', 'no:cacheprovider', {__file__!r}]))"
+    arguments = ["-q", "--tb=line", "-p", "no:cacheprovider", __file__]
+    code = f"import pytest; raise SystemExit(pytest.main({arguments}))"
     assert " passed" in run_python(code, NDPORT_SAFE_READERS="1").stdout
 
 
