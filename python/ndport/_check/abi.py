@@ -6,7 +6,7 @@ import itertools
 from ctypes import POINTER, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from ctypes import c_void_p as c_address
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from .findings import breach
 from .rules import Rule
@@ -24,7 +24,17 @@ DType = tuple[int, int, int]
 
 
 class Tensor(ctypes.Structure):
-    _fields_ = (
+    data: int | None
+    device_type: int
+    device_id: int
+    ndim: int
+    code: int
+    bits: int
+    lanes: int
+    shape: Any
+    strides: Any
+    byte_offset: int
+    _fields_: ClassVar[Any] = (
         ("data", c_address),
         ("device_type", c_int32),
         ("device_id", c_int32),
@@ -39,11 +49,20 @@ class Tensor(ctypes.Structure):
 
 
 class Legacy(ctypes.Structure):
-    _fields_ = (("tensor", Tensor), ("context", c_address), ("deleter", c_address))
+    tensor: Tensor
+    context: int | None
+    deleter: int | None
+    _fields_: ClassVar[Any] = (("tensor", Tensor), ("context", c_address), ("deleter", c_address))
 
 
 class Versioned(ctypes.Structure):
-    _fields_ = (
+    major: int
+    minor: int
+    context: int | None
+    deleter: int | None
+    flags: int
+    tensor: Tensor
+    _fields_: ClassVar[Any] = (
         ("major", c_uint32),
         ("minor", c_uint32),
         ("context", c_address),
@@ -54,7 +73,15 @@ class Versioned(ctypes.Structure):
 
 
 class Table(ctypes.Structure):
-    _fields_ = (
+    major: int
+    minor: int
+    prev_api: int | None
+    managed_tensor_allocator: int | None
+    managed_tensor_from_py_object_no_sync: int | None
+    managed_tensor_to_py_object_no_sync: int | None
+    dltensor_from_py_object_no_sync: int | None
+    current_work_stream: int | None
+    _fields_: ClassVar[Any] = (
         ("major", c_uint32),
         ("minor", c_uint32),
         ("prev_api", c_address),
@@ -69,13 +96,23 @@ class Table(ctypes.Structure):
 class Ledger(ctypes.Structure):
     """What the probe's deleters update: they count, and overwrite `size` bytes of `memory`."""
 
-    _fields_ = (("releases", c_int64), ("memory", c_address), ("size", c_size_t))
+    releases: int
+    memory: int | None
+    size: int
+    _fields_: ClassVar[Any] = (("releases", c_int64), ("memory", c_address), ("size", c_size_t))
 
 
 class View(ctypes.Structure):
     """Room for the probe to keep a borrowed tensor's shape and strides."""
 
-    _fields_ = (("tensor", Tensor), ("shape", c_int64 * MAX_RANK), ("strides", c_int64 * MAX_RANK))
+    tensor: Tensor
+    shape: Any
+    strides: Any
+    _fields_: ClassVar[Any] = (
+        ("tensor", Tensor),
+        ("shape", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
+    )
 
 
 @dataclass(frozen=True)

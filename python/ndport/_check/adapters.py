@@ -14,8 +14,9 @@ from .samples import Values, numpy_dtype
 
 class NumPy:
     __version__ = np.__version__
-    from_dlpack = staticmethod(np.from_dlpack)
-    from_numpy = to_numpy = staticmethod(np.asarray)
+    from_dlpack: Any = staticmethod(np.from_dlpack)
+    from_numpy: Any = staticmethod(np.asarray)
+    to_numpy: Any = staticmethod(np.asarray)
     special_arrays: ClassVar = {
         "masked": lambda: (np.ma.MaskedArray(np.ones(3, np.float32), [False, True, False]), None)
     }
@@ -57,7 +58,7 @@ class Torch:
 
 
 class Jax:
-    to_numpy = staticmethod(np.asarray)
+    to_numpy: Any = staticmethod(np.asarray)
 
     def __init__(self) -> None:
         import jax

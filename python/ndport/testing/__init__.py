@@ -1,9 +1,6 @@
 """Help for testing your own operators, and your own library's DLPack support."""
 
-from . import _conformance, _operators
-from ._conformance import *  # noqa: F403
-from ._operators import *  # noqa: F403
+from ._conformance import *
+from ._operators import *
 
-__all__: list[str] = []
-__all__ += _conformance.__all__
-__all__ += _operators.__all__
+__all__ = ["assert_dlpack_conforms", "assert_no_kernel", "assert_no_op", "dummy_tensor"]
