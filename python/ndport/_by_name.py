@@ -8,7 +8,7 @@ from ndport._operators import Namespace, find_op, ops
 
 
 def _look_up(name: str) -> Any:
-    found = find_op(name) or ops
+    found: Any = find_op(name) or ops
     if found is ops:
         for part in name.split("::"):
             found = getattr(found, part, None)

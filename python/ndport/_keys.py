@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any, ClassVar, TypeAlias
 
-    KeyLike: TypeAlias = "DispatchKey | str"
-    KeysLike: TypeAlias = "KeyLike | Iterable[KeyLike]"
+    _KeyLike: TypeAlias = "DispatchKey | str"
+    _KeysLike: TypeAlias = "_KeyLike | Iterable[_KeyLike]"
 
 _known: dict[int, DispatchKey] = {}
 
@@ -36,11 +36,25 @@ class DispatchKey:
 
     CPU: ClassVar[DispatchKey]
     CUDA: ClassVar[DispatchKey]
+    OpenCL: ClassVar[DispatchKey]
+    Vulkan: ClassVar[DispatchKey]
+    Metal: ClassVar[DispatchKey]
+    VPI: ClassVar[DispatchKey]
     ROCm: ClassVar[DispatchKey]
+    ExtDev: ClassVar[DispatchKey]
+    OneAPI: ClassVar[DispatchKey]
+    WebGPU: ClassVar[DispatchKey]
+    Hexagon: ClassVar[DispatchKey]
+    MAIA: ClassVar[DispatchKey]
+    Trn: ClassVar[DispatchKey]
+    TPU: ClassVar[DispatchKey]
+    TPUHost: ClassVar[DispatchKey]
+    Ascend: ClassVar[DispatchKey]
     Meta: ClassVar[DispatchKey]
     Autograd: ClassVar[DispatchKey]
+    Profile: ClassVar[DispatchKey]
 
-    def __new__(cls, name: KeyLike, /) -> DispatchKey:
+    def __new__(cls, name: _KeyLike, /) -> DispatchKey:
         return _key_at(_key_index(name))
 
     @staticmethod
@@ -61,7 +75,7 @@ class DispatchKey:
     def __le__(self, other: DispatchKey) -> bool:
         return self is other or self.__lt__(other)
 
-    def __or__(self, other: KeysLike) -> DispatchKeySet:
+    def __or__(self, other: _KeysLike) -> DispatchKeySet:
         return DispatchKeySet(self, other)
 
     def __str__(self) -> str:
@@ -86,7 +100,7 @@ class DispatchKeySet:
     __slots__ = ("_key_bits",)
     _key_bits: int
 
-    def __new__(cls, *keys: KeysLike) -> DispatchKeySet:
+    def __new__(cls, *keys: _KeysLike) -> DispatchKeySet:
         bits = 0
         for each in keys:
             bits |= _key_bits(each)
@@ -96,7 +110,7 @@ class DispatchKeySet:
         """The key that would win, or None if the set is empty."""
         return _key_at(self._key_bits.bit_length() - 1) if self._key_bits else None
 
-    def __contains__(self, key: KeyLike) -> bool:
+    def __contains__(self, key: _KeyLike) -> bool:
         return bool(self._key_bits >> _key_index(key) & 1)
 
     def __iter__(self) -> Iterator[DispatchKey]:
@@ -105,13 +119,13 @@ class DispatchKeySet:
     def __len__(self) -> int:
         return self._key_bits.bit_count()
 
-    def __or__(self, other: KeysLike) -> DispatchKeySet:
+    def __or__(self, other: _KeysLike) -> DispatchKeySet:
         return key_set(self._key_bits | _key_bits(other))
 
-    def __and__(self, other: KeysLike) -> DispatchKeySet:
+    def __and__(self, other: _KeysLike) -> DispatchKeySet:
         return key_set(self._key_bits & _key_bits(other))
 
-    def __sub__(self, other: KeysLike) -> DispatchKeySet:
+    def __sub__(self, other: _KeysLike) -> DispatchKeySet:
         return key_set(self._key_bits & ~_key_bits(other))
 
     def __eq__(self, other: object) -> bool:
@@ -154,11 +168,11 @@ class _ThreadKeys:
         _change_thread_keys(self._exclude, 0, added.pop())
 
 
-def include_keys(*keys: KeysLike) -> _ThreadKeys:
+def include_keys(*keys: _KeysLike) -> _ThreadKeys:
     """A context manager that adds these keys to every call that this thread makes."""
     return _ThreadKeys(False, DispatchKeySet(*keys))
 
 
-def exclude_keys(*keys: KeysLike) -> _ThreadKeys:
+def exclude_keys(*keys: _KeysLike) -> _ThreadKeys:
     """A context manager that takes these keys from every call that this thread makes."""
     return _ThreadKeys(True, DispatchKeySet(*keys))

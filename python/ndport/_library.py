@@ -10,14 +10,14 @@ from ndport._keys import DispatchKey, key_set
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, TypeAlias, TypeVar
+    from typing import Any, TypeAlias, TypeVar, overload
 
-    from ndport._keys import KeyLike
+    from ndport._keys import _KeyLike
     from ndport._operators import Namespace, Operator
 
-    Kernel: TypeAlias = "Callable[..., Any] | _Fallthrough"
-    Boxed: TypeAlias = Callable[[Operator, int, list[Any]], Any]
-    Function = TypeVar("Function", bound=Callable[..., Any])
+    _Kernel: TypeAlias = "Callable[..., Any] | _Fallthrough"
+    _Boxed: TypeAlias = Callable[[Operator, int, list[Any]], Any]
+    _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _CATCH_ALL = 0
 
@@ -60,11 +60,11 @@ class Registration:
         self.remove()
 
 
-def _as_layer(function: Callable[..., Any]) -> Boxed:
+def _as_layer(function: Callable[..., Any]) -> _Boxed:
     return lambda op, keys_below, args: function(op, key_set(keys_below), args)
 
 
-def _as_backend(function: Callable[..., Any], op: Operator) -> Boxed:
+def _as_backend(function: Callable[..., Any], op: Operator) -> _Boxed:
     from ndport._schema import schema_of
 
     names = [param.name for param in schema_of(op).args if param.keyword_only]
@@ -76,7 +76,7 @@ def _as_backend(function: Callable[..., Any], op: Operator) -> Boxed:
     )
 
 
-def _register(handle: Any, op: Operator | None, key: int, kernel: Kernel) -> Registration:
+def _register(handle: Any, op: Operator | None, key: int, kernel: _Kernel) -> Registration:
     if isinstance(kernel, _Fallthrough):
         boxed = None
     elif not callable(kernel):
@@ -114,7 +114,14 @@ class Library:
         op: Operator = self._handle.define(schema)
         return op
 
-    def impl(self, name: str, key: KeyLike | None, kernel: Kernel = _AS_DECORATOR) -> Any:
+    if TYPE_CHECKING:
+
+        @overload
+        def impl(self, name: str, key: _KeyLike | None) -> Callable[[_Function], _Function]: ...
+        @overload
+        def impl(self, name: str, key: _KeyLike | None, kernel: _Kernel) -> Registration: ...
+
+    def impl(self, name: str, key: _KeyLike | None, kernel: _Kernel = _AS_DECORATOR) -> Any:
         """Registers `kernel` for "name", "name.overload" or "other::name"; gives a Registration.
 
         A backend or Meta kernel gets the operator's arguments, with NDArrays for tensors, and may
@@ -131,7 +138,7 @@ class Library:
         if kernel is not _AS_DECORATOR:
             return _register(self._handle, op, index, kernel)
 
-        def decorate(function: Function) -> Function:
+        def decorate(function: _Function) -> _Function:
             _register(self._handle, op, index, function)
             return function
 
@@ -154,7 +161,7 @@ class Library:
 _fallbacks = _LibraryHandle("_ndport_fallbacks", False)
 
 
-def register_fallback(key: KeyLike, kernel: Kernel, /) -> Registration:
+def register_fallback(key: _KeyLike, kernel: _Kernel, /) -> Registration:
     """Registers `kernel(op, keys_below, args)` for every operator with no kernel for `key`."""
     return _register(_fallbacks, None, _key_index(key), kernel)
 
@@ -165,7 +172,7 @@ def load_library(path: str | os.PathLike[str], /) -> Namespace:
     It replaces whatever had that namespace; operators already in hand keep their kernels. If it
     cannot be loaded, nothing changes.
     """
-    os.stat(path)  # raises the OSError that names the file
+    os.stat(os.fspath(path))  # raises the OSError that names the file
     namespace: Namespace
     namespace, warnings = _load_library(os.fsencode(path))
     for warning in warnings:

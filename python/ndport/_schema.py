@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from ndport._arrays import DType
     from ndport._operators import Operator
 
-# An integer, a name, "_", "*name", "*_", or (one of + - * //, left, right).
-Dim: TypeAlias = "int | str | tuple[str, Dim, Dim]"
+    # An integer, a name, "_", "*name", "*_", or (one of + - * //, left, right).
+    _Dim: TypeAlias = "int | str | tuple[str, _Dim, _Dim]"
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 
@@ -31,7 +31,7 @@ class Param:
     declared: bool  # a result whose dtype and shape follow from the arguments
     alias_of: int | None  # for a result, the written argument that it is
     dtype: DType | str | None  # a str is a variable
-    shape: tuple[Dim, ...] | None
+    shape: tuple[_Dim, ...] | None
     contiguous: bool
     align: int
 
@@ -48,11 +48,11 @@ def _tensors_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _is_pack(dim: Dim) -> bool:
+def _is_pack(dim: _Dim) -> bool:
     return isinstance(dim, str) and dim.startswith("*")
 
 
-def _evaluate(dim: Dim, bound: dict[str, Any]) -> Any:
+def _evaluate(dim: _Dim, bound: dict[str, Any]) -> Any:
     if isinstance(dim, tuple):
         return _ARITHMETIC[dim[0]](_evaluate(dim[1], bound), _evaluate(dim[2], bound))
     return bound[dim] if isinstance(dim, str) else dim
@@ -109,7 +109,7 @@ class Schema:
             ) from None
 
     def _bind_shape(
-        self, name: str, dims: tuple[Dim, ...], shape: tuple[Any, ...], bound: dict[str, Any]
+        self, name: str, dims: tuple[_Dim, ...], shape: tuple[Any, ...], bound: dict[str, Any]
     ) -> None:
         packed = len(shape) - len(dims) + 1
         if packed != 1 and (packed < 0 or not any(map(_is_pack, dims))):

@@ -31,9 +31,6 @@ cdef class Namespace:
     cdef dict known
     cdef uint64_t version
 
-    def __init__(self):
-        raise TypeError("a Namespace comes from ndport.ops or load_library")
-
     def __cinit__(self):
         self.prefix = ""
 

@@ -24,9 +24,6 @@ cdef class Operator:
     cdef readonly dict _extras  # what autograd and tracing keep for each operator
     cdef object __weakref__
 
-    def __init__(self):
-        raise TypeError("an Operator comes from Library.define, find_op or load_library")
-
     def __cinit__(self, token=None):
         if token is not operator_objects:
             raise TypeError("an Operator comes from Library.define, find_op or load_library")

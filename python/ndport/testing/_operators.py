@@ -9,12 +9,12 @@ from ndport._core import _with_any_keys
 from ndport._operators import DispatchKey, DispatchKeySet, Operator, find_op
 
 if TYPE_CHECKING:
-    from ndport._keys import KeyLike, KeysLike
+    from ndport._keys import _KeyLike, _KeysLike
 
 __all__ = ["assert_no_kernel", "assert_no_op", "dummy_tensor"]
 
 
-def dummy_tensor(*keys: KeysLike, dtype: Any = "float32") -> NDArray:
+def dummy_tensor(*keys: _KeysLike, dtype: Any = "float32") -> NDArray:
     """An array of shape (0,) that brings these keys to a call. It needs no device, having no data.
 
     A backend key sets its device (the CPU without one), and Meta makes it a placeholder.
@@ -41,7 +41,7 @@ def assert_no_op(name: str) -> None:
         raise AssertionError(f"expected no operator {name}, but found {op.schema}")
 
 
-def assert_no_kernel(op: Operator | str, key: KeyLike | None) -> None:
+def assert_no_kernel(op: Operator | str, key: _KeyLike | None) -> None:
     """Raises AssertionError if the operator has a kernel of its own for `key`, or is not defined.
 
     The key None stands for the catch-all. Fallbacks do not count.
