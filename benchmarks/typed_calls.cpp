@@ -28,6 +28,9 @@ static int boxed_nop(ndp_call *call) {
 NDP_LIBRARY(typed_calls, lib) {
     ndp_def(lib, "typed(Tensor a, Tensor b, Tensor c) -> ()");
     ndp::impl(lib, "typed", NDP_KEY_CPU, nop);
+    ndp_def(lib, "adapted(Tensor a, Tensor b, Tensor c) -> ()");
+    ndp::impl(lib, "adapted", NDP_KEY_CPU,
+              [](const TensorRef &a, TensorRef b, TensorRef c) { nop(a, b, c); });
     ndp_def(lib, "boxed(Tensor a, Tensor b, Tensor c) -> ()");
     ndp_impl(lib, "boxed", NDP_KEY_CPU, boxed_nop);
     ndp_def(lib, "constrained(Tensor{float32 [m, n]} a, Tensor{float32 [m, n]} b,"

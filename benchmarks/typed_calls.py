@@ -34,5 +34,6 @@ def cases() -> Iterator[Case]:
 
     allowed = {"direct call + 10 ns": lambda count: direct(count) + count * ALLOWANCE}
     yield case("typed call, typed kernel", "typed", peers=allowed, target=1.0)
+    yield case("typed call, typed kernel of other C++ types", "adapted")
     yield case("typed call, typed kernel, dtypes and shapes checked", "constrained")
     yield case("typed call, boxed kernel", "boxed")

@@ -38,8 +38,9 @@ using Scale = ndp::Tensor(ndp::TensorRef, double);
 
 NDP_LIBRARY(typed, lib) {
     ndp_def(lib, "scale(Tensor x, float k) -> Tensor");
-    ndp::impl(lib, "scale", NDP_KEY_CPU, [](ndp::View<const float, 1> x, double k) {
-        if (k == 0) throw std::invalid_argument("k must not be zero");
+    ndp::impl(lib, "scale", NDP_KEY_CPU, [](ndp::TensorRef tensor, double k) {
+        if (k == 0) throw ndp::Error(NDP_VALUE_ERROR, "k must not be zero");
+        const auto x = tensor.view<float, 1>();
         ndp::Tensor y = ndp::Tensor::empty({x.size()}, ndp::dtype_of<float>());
         for (int64_t i = 0; i < x.size(); i++) y.data<float>()[i] = float(k) * x(i);
         return y;
@@ -122,6 +123,14 @@ def test_a_typed_caller_reaches_kernels_from_another_compiler_c_and_python(typed
     library.close()
     with pytest.raises(ValueError, match="^typed::relay: clang::scale: k must not be zero$"):
         typed.relay("clang::scale", torch.ones(2), 0)
+
+
+def test_an_error_crosses_from_a_library_with_its_own_cpp_runtime(typed):
+    flags = ["-O0", "-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL"]
+    nd.load_inline(TYPED.replace("(typed,", "(apart,"), language="c++", flags=flags)
+    assert typed.relay("apart::scale", nd.ones(1), 3).item() == 3
+    with pytest.raises(ValueError, match="^typed::relay: apart::scale: k must not be zero$"):
+        typed.relay("apart::scale", nd.ones(1), 0)
 
 
 def test_a_typed_call_heeds_the_keys_that_a_tensor_carries(typed):

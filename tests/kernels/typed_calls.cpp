@@ -278,6 +278,22 @@ CASE(exceptions_become_the_same_error_on_both_routes) {
     }
 }
 
+CASE(a_plain_kernel_gives_the_results_and_errors_of_any_other) {
+    const auto plain = define("plain", "(Tensor x, int how, float k) -> Tensor",
+                              [](TensorRef x, int64_t how, double k) {
+                                  if (how == 0) throw ndp::Error(NDP_BUFFER_ERROR, "own");
+                                  if (how == 1) throw std::out_of_range("far");
+                                  return how == 2 ? Tensor() : typed_scale(x.view<float, 1>(), k);
+                              })
+                           .typed<Tensor(const Tensor &, int64_t, double)>();
+    const Tensor x = floats({2}), y = plain.call(x, 3, 0.5);
+    CHECK(holds(y, {1}) && ndp_use_count(y.array()) == 1);
+    THROWS(NDP_BUFFER_ERROR, "t::plain: own", plain.call(x, 0, 1));
+    THROWS(NDP_INDEX_ERROR, "t::plain: far", plain.call(x, 1, 1));
+    THROWS(NDP_VALUE_ERROR, "t::plain: the tensor is unset", plain.call(x, 2, 1));
+    CHECK(boxed_calls == 0 && resolves == 0);
+}
+
 CASE(layers_redispatch_and_keys_can_be_chosen) {
     using Signature = int64_t(int64_t);
     const auto count = define("count", "(int n) -> int", [](int64_t n) {

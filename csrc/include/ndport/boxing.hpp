@@ -257,8 +257,32 @@ class SignatureCheck {
 using DirectKernel = ndp_status (*)(void *context, const ndp_op *op, const ndp_value *args,
                                     ndp_value *results, ndp_error *error);
 
-/* The `typed_id` of a DirectKernel. A change to that type needs a new one. */
-constexpr uint64_t direct_kernel_id = 0x6e64702b2b000001;
+/* A signature is plain if it has only these types, and at most one result. A schema has just one
+   plain signature, so a caller and a kernel that both fit it can meet with nothing in between. */
+template <class T>
+constexpr bool is_scalar = std::is_same_v<T, int64_t> || std::is_same_v<T, double> ||
+                           std::is_same_v<T, bool> || std::is_same_v<T, DLDataType>;
+template <class R, class... Params>
+constexpr bool is_plain = (std::is_void_v<R> || is_scalar<R> || std::is_same_v<R, Tensor>) &&
+                          (... && (is_scalar<Params> || std::is_same_v<Params, TensorRef>));
+
+/* What a typed kernel's context points to: its own function, if its signature is plain. */
+struct KernelContext {
+    void (*plain)();
+};
+
+/* The top 16 bits of a `typed_id` stand for the conventions above; a change needs new ones. */
+constexpr uint64_t direct_id = uint64_t(0x4e01) << 48;
+
+/* The `typed_id` of a plain kernel. Its exceptions reach the caller, so the two must share one C++
+   runtime, and one that matches types between libraries by name. With any other, none is plain. */
+inline uint64_t plain_id() {
+#ifdef __GLIBCXX__
+    return direct_id | uint64_t(reinterpret_cast<uintptr_t>(&std::terminate)) << 16 >> 16;
+#else
+    return UINT64_MAX;
+#endif
+}
 
 } // namespace ndp::detail
 

@@ -92,11 +92,21 @@ class Adapter {
     static constexpr int param_count = sizeof...(Params), returned_count = Results<R>::count;
 
   public:
-    static ndp_kernel describe(F *function, bool layer) {
-        ndp_kernel kernel = {boxed, function, nullptr, 0, layer ? check<true> : check<false>};
+    struct Context : KernelContext {
+        F function;
+    };
+
+    static ndp_kernel describe(Context &context, bool layer) {
+        ndp_kernel kernel = {boxed, static_cast<KernelContext *>(&context), nullptr, 0,
+                             layer ? check<true> : check<false>};
         if constexpr (!TakesCall && !(Results<R>::traits & NESTED)) {
             kernel.typed = reinterpret_cast<void (*)()>(static_cast<DirectKernel>(direct));
-            kernel.typed_id = direct_kernel_id;
+            kernel.typed_id = direct_id;
+            if constexpr (is_plain<R, Params...> && std::is_convertible_v<F, R (*)(Params...)>) {
+                R (*const plain)(Params...) = context.function;
+                context.plain = reinterpret_cast<void (*)()>(plain);
+                if (plain_id() != UINT64_MAX) kernel.typed_id = plain_id();
+            }
         }
         return kernel;
     }
@@ -107,7 +117,8 @@ class Adapter {
                            const ndp_value *values, std::index_sequence<I...>) {
         (void)op, (void)call, (void)values;
         const auto run = [&]() -> R {
-            const F &function = *static_cast<const F *>(context);
+            const F &function =
+                static_cast<const Context *>(static_cast<KernelContext *>(context))->function;
             if constexpr (TakesCall)
                 return function(Call(*call), parameter<Params>(op, values, I)...);
             else
@@ -227,8 +238,9 @@ void impl(ndp_library *library, const char *name, ndp_key key, F function) {
     if (!name) detail::raise(NDP_VALUE_ERROR, "a typed kernel needs an operator's name");
     if constexpr (std::is_pointer_v<F>)
         if (!function) throw Error(NDP_VALUE_ERROR, name + std::string(": the kernel is NULL"));
-    auto kept = std::make_unique<F>(std::move(function));
-    const ndp_kernel kernel = Adapter::describe(kept.get(), key > NDP_KEY_META);
+    using Context = typename Adapter::Context;
+    std::unique_ptr<Context> kept(new Context{{nullptr}, std::move(function)});
+    const ndp_kernel kernel = Adapter::describe(*kept, key > NDP_KEY_META);
     ndp_error error;
     if (ndp_add_kernel(library, name, key, &kernel, nullptr, &error))
         detail::raise(error.status, error.message);

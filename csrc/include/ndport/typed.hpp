@@ -50,10 +50,8 @@ __attribute__((noinline)) inline void check_caller(const ndp_op *op, const std::
 
 /* The typed kernel, if the call is plain enough for the shortcut; else NULL. Once this is inlined
    the tags are constants, and what is left is a few loads for each tensor. */
-template <size_t... I>
-NDP_INLINE_ const ndp_kernel *try_shortcut(const ndp_shortcut &shortcut,
-                                           [[maybe_unused]] const ndp_value *values,
-                                           std::index_sequence<I...>) {
+template <class... Value>
+NDP_INLINE_ const ndp_kernel *try_shortcut(const ndp_shortcut &shortcut, Value... values) {
     uint64_t unusual = 0, addresses = 0;
     uint16_t flags = 0;
     [[maybe_unused]] const auto inspect = [&](const ndp_value &value) {
@@ -66,21 +64,20 @@ NDP_INLINE_ const ndp_kernel *try_shortcut(const ndp_shortcut &shortcut,
         unusual |= *reinterpret_cast<const uint64_t *>(bytes + shortcut.keys_offset);
         flags |= *reinterpret_cast<const uint16_t *>(bytes + shortcut.flags_offset);
     };
-    (inspect(values[I]), ...);
-    if (__builtin_expect(unusual || addresses % 16 || flags & shortcut.flags, 0)) return nullptr;
-    /* Last, as a compiler forgets the tags at an atomic load. */
-    if (__builtin_expect(__atomic_load_n(shortcut.paused, __ATOMIC_RELAXED), 0)) return nullptr;
+    (inspect(values), ...);
+    unusual |= addresses % 16 | uint16_t(flags & shortcut.flags) |
+               unsigned(__atomic_load_n(shortcut.paused, __ATOMIC_RELAXED));
+    if (__builtin_expect(unusual != 0, 0)) return nullptr;
     return __atomic_load_n(shortcut.kernel, __ATOMIC_ACQUIRE);
 }
 
 inline bool is_direct(const ndp_kernel *kernel) {
-    return kernel && kernel->typed_id == direct_kernel_id;
+    return kernel && kernel->typed_id >> 48 == direct_id >> 48;
 }
 
-inline ndp_status enter(const ndp_kernel *kernel, const ndp_op *op, const ndp_value *args,
+inline ndp_status enter(const ndp_kernel &kernel, const ndp_op *op, const ndp_value *args,
                         ndp_value *results, ndp_error *error) {
-    const auto direct = reinterpret_cast<DirectKernel>(kernel->typed);
-    return direct(kernel->context, op, args, results, error);
+    return reinterpret_cast<DirectKernel>(kernel.typed)(kernel.context, op, args, results, error);
 }
 
 /* Any call: direct if it can be, and otherwise boxed. */
@@ -91,9 +88,20 @@ __attribute__((noinline)) inline ndp_status dispatch(const ndp_op *op, ndp_route
                                                      ndp_error *error) {
     const ndp_kernel *kernel =
         can_be_direct ? ndp_op_resolve(op, route, keys, args, nullptr) : nullptr;
-    if (is_direct(kernel)) return enter(kernel, op, args, results, error);
+    if (is_direct(kernel)) return enter(*kernel, op, args, results, error);
     return ndp_runtime_->call(op, route, keys, args, arg_count, results, result_count, error);
 }
+
+/* Inside a catch block: throws the error that a boxed call would have given. */
+[[noreturn]] NDP_COLD_ inline void raise_caught(const ndp_op *op) {
+    ndp_error error;
+    raise(report_caught(ndp_op_signature(op)->name, &error), error.message);
+}
+
+/* How a plain kernel takes what a caller passes as T. */
+template <class T>
+using PlainParam =
+    std::conditional_t<std::is_base_of_v<TensorRef, std::decay_t<T>>, TensorRef, std::decay_t<T>>;
 
 struct ReleaseValues {
     ndp_value *values;
@@ -132,20 +140,46 @@ class TypedOp<R(Args...)> {
 
     NDP_INLINE_ R run(ndp_route route, ndp_keyset keys,
                       const std::remove_reference_t<Args> &...args) const {
+        const ndp_kernel *kernel = nullptr;
+        if constexpr (!((Params::traits | Results::traits) & detail::NESTED))
+            if (route == NDP_ROUTE_CALL)
+                kernel =
+                    detail::try_shortcut(shortcut_, detail::BoxOf<Args>::box(args, nullptr)...);
+        if constexpr (detail::is_plain<R, detail::PlainParam<Args>...>)
+            if (__builtin_expect(kernel && kernel->typed_id == plain_id_, 1))
+                return run_plain(*kernel, args...);
+        return run_values(kernel, route, keys, args...);
+    }
+
+    NDP_INLINE_ R run_plain(const ndp_kernel &kernel, detail::PlainParam<Args>... args) const {
+        const auto function = reinterpret_cast<R (*)(detail::PlainParam<Args>...)>(
+            static_cast<const detail::KernelContext *>(kernel.context)->plain);
+        try {
+            if constexpr (std::is_same_v<R, Tensor>) {
+                Tensor result = function(args...);
+                (void)result.dl_tensor(); /* throws if it is unset */
+                return result;
+            } else {
+                return function(args...);
+            }
+        } catch (...) {
+            detail::raise_caught(op_);
+        }
+    }
+
+    /* `kernel` is NULL unless the shortcut found it. */
+    NDP_INLINE_ R run_values(const ndp_kernel *kernel, ndp_route route, ndp_keyset keys,
+                             const std::remove_reference_t<Args> &...args) const {
         [[maybe_unused]] detail::ArenaFor<Params::traits> arena;
         const ndp_value values[sizeof...(Args) + !sizeof...(Args)] = {
             detail::BoxOf<Args>::box(args, arena.get())...};
         ndp_value results[Results::count + 1];
         ndp_error error;
-        constexpr bool can_be_direct = !(Results::traits & detail::NESTED);
-        const ndp_kernel *kernel = nullptr;
-        if (can_be_direct && route == NDP_ROUTE_CALL)
-            kernel = detail::try_shortcut(shortcut_, values, std::index_sequence_for<Args...>());
         const ndp_status status =
-            __builtin_expect(detail::is_direct(kernel), 1)
-                ? detail::enter(kernel, op_, values, results, &error)
-                : detail::dispatch(op_, route, keys, can_be_direct, values, sizeof...(Args),
-                                   results, Results::count, &error);
+            detail::is_direct(kernel)
+                ? detail::enter(*kernel, op_, values, results, &error)
+                : detail::dispatch(op_, route, keys, !kernel && !(Results::traits & detail::NESTED),
+                                   values, sizeof...(Args), results, Results::count, &error);
         if (status != NDP_OK) detail::raise(status, error.message);
         if constexpr (!std::is_void_v<R>)
             return take_results(results, std::make_index_sequence<Results::count>());
@@ -161,6 +195,7 @@ class TypedOp<R(Args...)> {
 
     const ndp_op *op_;
     ndp_shortcut shortcut_;
+    uint64_t plain_id_ = detail::plain_id();
 };
 
 } // namespace ndp
