@@ -121,7 +121,7 @@ def axes(x, /):
     cdef ndp_loan loan
     ndpy_kind_of(Py_TYPE(x), &kind)
     if kind.family == NDPY_FAMILY_TORCH:
-        return TensorAxes(x.dtype, x.device, x.layout, x.requires_grad)
+        return torch_axes(x)
     if kind.family == NDPY_FAMILY_JAX:
         return TensorAxes(x.dtype, jax_array_device(x), "strided", False)
     if kind.route == NDPY_ROUTE_NUMPY_MASKED or kind.route == NDPY_ROUTE_NUMPY_SCALAR:

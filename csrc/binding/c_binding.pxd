@@ -36,7 +36,7 @@ cdef extern from "binding/reader.h":
     enum:
         NDPY_READ, NDPY_NOT_ARRAY, NDPY_UNRESOLVED, NDPY_REQUIRES_GRAD, NDPY_TRACED
     enum:
-        NDPY_INTERFACES, NDPY_ALLOW_GRAD, NDPY_CAPSULES, NDPY_IMPORTING
+        NDPY_INTERFACES, NDPY_ALLOW_GRAD, NDPY_CAPSULES, NDPY_IMPORTING, NDPY_REFUSE_DUALS
     ctypedef struct ndpy_kind:
         uint8_t route
         uint8_t family
@@ -71,7 +71,7 @@ cdef extern from "binding/torch_reader.h":
     void *ndpy_torch_impl(object tensor)
     void ndpy_torch_find_storage(object tensor, object storage, void *storage_impl)
     int ndpy_read_torch_quickly(object x, unsigned mode, ndp_loan *loan) except -1
-    void ndpy_torch_trust()
+    int ndpy_torch_trust(dict forward_ad) except -1
     bint ndpy_fits_storage(const ndp_array *array, uintptr_t base, int64_t nbytes)
 
 cdef extern from "binding/exchange.h":
@@ -89,6 +89,8 @@ cdef extern from "binding/exchange.h":
         size_t alignment
 
     int ndpy_permit_copy(const ndpy_needs *needs, const char *reason) except -1
+    int ndpy_replace_with_copy(ndp_loan *loan, const ndpy_needs *needs,
+                               const char *reason) except -1
     void ndpy_report_copy(const ndp_array *copy, const char *reason)
     const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs)
     int ndpy_satisfy(ndp_loan *loan, const ndpy_needs *needs) except -1

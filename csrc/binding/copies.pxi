@@ -76,7 +76,7 @@ def copyto(dst, src, *, casting="same_kind", saturate=False):
     memset(&needs, 0, sizeof(needs))
     ndp_loan_init(&source)
     ndpy_kind_of(Py_TYPE(dst), &kind)
-    cdef int outcome = ndpy_read(dst, kind, NDPY_INTERFACES, NULL, &target)
+    cdef int outcome = ndpy_read(dst, kind, NDPY_INTERFACES | NDPY_REFUSE_DUALS, NULL, &target)
     if outcome != NDPY_READ:
         ndpy_refuse(outcome, dst, "dst")
     try:

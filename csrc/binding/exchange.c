@@ -161,7 +161,7 @@ static bool copy_is_padded(const ndp_array *source, const ndpy_needs *needs, DLD
            ndp_dtype_equal(dtype, source->tensor.dtype);
 }
 
-static int replace_with_copy(ndp_loan *loan, const ndpy_needs *needs, const char *reason) {
+int ndpy_replace_with_copy(ndp_loan *loan, const ndpy_needs *needs, const char *reason) {
     const ndp_array *source = &loan->array;
     uint8_t dim_order[NDP_MAX_DIMS];
     ndp_spec spec = {.dtype = needs->dtype.lanes ? needs->dtype : source->tensor.dtype,
@@ -202,7 +202,7 @@ int ndpy_satisfy(ndp_loan *loan, const ndpy_needs *needs) {
         array->tensor.device = NDP_CPU;
     }
     const char *reason = ndpy_obstacle(loan, needs);
-    if (NDP_UNLIKELY(reason)) return replace_with_copy(loan, needs, reason);
+    if (NDP_UNLIKELY(reason)) return ndpy_replace_with_copy(loan, needs, reason);
     ndpy_capsule_commit(loan);
     return 0;
 }

@@ -36,6 +36,9 @@ void ndpy_report_copy(const ndp_array *copy, const char *reason);
 /* Why the loan cannot be shared as it is, or NULL. */
 const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs);
 
+/* Ends the loan, and starts it again on a copy that meets the needs. */
+int ndpy_replace_with_copy(ndp_loan *loan, const ndpy_needs *needs, const char *reason);
+
 /* Makes the loan meet the needs, by replacing it with a copy if it must, and commits a capsule. */
 int ndpy_satisfy(ndp_loan *loan, const ndpy_needs *needs);
 

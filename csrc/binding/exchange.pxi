@@ -30,7 +30,15 @@ cdef object read_other(int outcome, x, const char *name, unsigned mode, PyObject
     if outcome != NDPY_READ:
         ndpy_refuse(outcome, x, name)
     loan.array.flags |= NDP_F_COPIED
-    ndpy_report_copy(&loan.array, reason)
+    if kind.family == NDPY_FAMILY_TORCH:
+        ndpy_report_copy(&loan.array, reason)
+        return x
+    # NumPy's array is only a step on the way: the result has our alignment and the caller's dtype.
+    try:
+        ndpy_replace_with_copy(loan, needs, reason)
+    except BaseException:
+        ndpy_loan_end(loan)
+        raise
     return x
 
 
@@ -39,8 +47,33 @@ cdef inline object read_source(x, const char *name, unsigned mode, PyObject *str
     """Reads `x` into the loan, or raises. The result must outlast the loan."""
     cdef ndpy_kind kind
     ndpy_kind_of(Py_TYPE(x), &kind)
-    cdef int outcome = ndpy_read(x, kind, mode, stream, loan)
+    cdef int outcome = ndpy_read(x, kind, mode | NDPY_REFUSE_DUALS, stream, loan)
     return x if outcome == NDPY_READ else read_other(outcome, x, name, mode, stream, needs, loan)
+
+
+cdef inline int move_by_producer(x, const ndpy_needs *needs, ndp_loan *loan) except -1:
+    """From a device that we have no driver for, only the producer can transfer."""
+    cdef DLDevice source = loan.array.tensor.device
+    if (not needs.has_device or ndp_device_equal(source, needs.device) or ndp_is_cuda(source)
+            or ndp_device_has(source, NDP_HOST_READABLE) or type(x) is NDArray
+            or not hasattr(x, "__dlpack__")):
+        return 0
+    ndpy_permit_copy(needs, "the device differs")
+    ndpy_loan_end(loan)
+    ndp_loan_init(loan)
+    try:
+        capsule = x.__dlpack__(max_version=OUR_VERSION, dl_device=device_pair(needs.device))
+    except TypeError as error:
+        raise BufferError(
+            f"x is on {device_name(source)}, from which neither ndport nor its producer can "
+            f"transfer to {device_name(needs.device)}; move it with its own library") from error
+    try:
+        read_exported(x, capsule, loan)
+    finally:
+        capsule = None  # see read_dlpack
+    if ndp_device_equal(loan.array.tensor.device, needs.device):
+        ndpy_report_copy(&loan.array, "the device differs")
+    return 0
 
 
 cdef inline int parse_needs(ndpy_needs *needs, dtype, device, order, copy,
@@ -80,6 +113,7 @@ def from_dlpack(x, /, *, device=None, copy=None, stream=None, require_alignment=
                     &loan)
     try:
         check(ndp_check_has_storage(&loan.array, "x", &error), &error)
+        move_by_producer(x, &needs, &loan)
         # What is checked is what will be returned: the producer's memory, or else a copy of it.
         if ndpy_obstacle(&loan, &needs) == NULL:
             check(ndp_check_requirements(&loan.array, &requirements, &error), &error)
@@ -100,6 +134,7 @@ cdef object exchange(x, const ndpy_needs *needs):
         mode |= NDPY_IMPORTING
     x = read_source(x, "x", mode, NULL, needs, &loan)
     try:
+        move_by_producer(x, needs, &loan)
         ndpy_satisfy(&loan, needs)
         return ndpy_write(&loan, needs.target)
     finally:

@@ -49,8 +49,9 @@ typedef enum ndpy_outcome {
 enum {
     NDPY_INTERFACES = 1, /* also take buffers and the array interfaces */
     NDPY_ALLOW_GRAD = 2,
-    NDPY_CAPSULES = 4, /* also take a raw capsule; see ndpy_capsule_commit */
-    NDPY_IMPORTING = 8 /* the loan is to become an NDArray */
+    NDPY_CAPSULES = 4,     /* also take a raw capsule; see ndpy_capsule_commit */
+    NDPY_IMPORTING = 8,    /* the loan is to become an NDArray */
+    NDPY_REFUSE_DUALS = 16 /* fail on a torch tensor that has a forward-mode tangent */
 };
 
 /* A type's version tag changes when it or a base is modified, and is never given to another type,

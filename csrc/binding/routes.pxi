@@ -63,6 +63,13 @@ cdef public int ndpy_classify(cls, ndpy_kind *kind) except -1:
     return 0
 
 
+cdef int read_exported(x, capsule, ndp_loan *loan) except -1:
+    if not PyCapsule_CheckExact(capsule):
+        raise TypeError(
+            f"{type_name(x)}.__dlpack__() returned {type_name(capsule)}, expected a capsule")
+    return ndpy_read_capsule(capsule, False, loan)
+
+
 cdef int read_dlpack(x, PyObject *stream, ndp_loan *loan) except -1:
     """The route for any producer: its __dlpack__, asked first for a versioned capsule."""
     keywords = producer_keywords(x, stream)
@@ -74,11 +81,8 @@ cdef int read_dlpack(x, PyObject *stream, ndp_loan *loan) except -1:
                 f"this Arrow array cannot be shared: {error} Use fill_null(), drop_null() or "
                 "cast() first") from None
         capsule = x.__dlpack__(**keywords)
-    if not PyCapsule_CheckExact(capsule):
-        raise TypeError(
-            f"{type_name(x)}.__dlpack__() returned {type_name(capsule)}, expected a capsule")
     try:
-        return ndpy_read_capsule(capsule, False, loan)
+        return read_exported(x, capsule, loan)
     finally:
         # Its destructor may clear the exception in flight, which here is put aside.
         capsule = None

@@ -30,7 +30,8 @@ static inline bool import_plainly(PyObject *x, PyObject **result) {
     *result = NULL;
     if (ndpy_kind_of(Py_TYPE(x), &kind) < 0) return true;
     if (!has_fast_reader(kind)) return false;
-    const ndpy_outcome outcome = ndpy_read(x, kind, NDPY_IMPORTING, NULL, &loan);
+    const ndpy_outcome outcome =
+        ndpy_read(x, kind, NDPY_IMPORTING | NDPY_REFUSE_DUALS, NULL, &loan);
     if (NDP_UNLIKELY(outcome != NDPY_READ)) return outcome == NDPY_FAILED;
     const bool plain = !(loan.array.flags & (NDP_F_RAW | NDP_F_COPIED));
     if (NDP_LIKELY(plain)) *result = ndpy_wrap_loan(&loan);
@@ -63,7 +64,7 @@ static PyObject *convert(PyObject *module, PyObject *const *args, Py_ssize_t cou
         (args[1] == torch_name && ndpy_parse_target(torch_name, &needs.target) < 0))
         return NULL;
     const ndpy_outcome outcome = has_fast_reader(kind) && kind.family != needs.target.family
-                                     ? ndpy_read(args[0], kind, 0, NULL, &loan)
+                                     ? ndpy_read(args[0], kind, NDPY_REFUSE_DUALS, NULL, &loan)
                                      : NDPY_NOT_ARRAY;
     if (outcome == NDPY_FAILED) return NULL;
     if (outcome != NDPY_READ) return full_convert(module, args, count, keywords);

@@ -19,18 +19,30 @@ cdef bint torch_dtype_value(dtype, DLDataType *out) except -1:
             and out.bits * out.lanes == 8 * dtype.itemsize)
 
 
-cdef dict TORCH_DEVICE_NAMES = {"mps": "metal", "xpu": "oneapi", "xla": "tpu", "meta": "cpu"}
+cdef dict TORCH_DEVICE_NAMES = {"mps": "metal", "xpu": "oneapi", "xla": "tpu"}
 
 
 cdef DLDevice torch_device_value(device) except *:
+    cdef DLDevice value
     torch = torch_module()
     name = TORCH_DEVICE_NAMES.get(device.type, device.type)
     if name == "cuda" and torch_gpu_type(torch) == kDLROCM:
         name = "rocm"
+    elif not ndp_device_parse(name.encode(), len(name.encode()), &value):
+        name = "ext_dev"
     index = device.index
     if index is None and device.type == "cuda" and torch.cuda.is_initialized():
         index = torch.cuda.current_device()
     return parse_device(f"{name}:{index or 0}")
+
+
+cdef object torch_axes(x):
+    if x.is_quantized:
+        storage_type = str(x.dtype).removeprefix("torch.q").partition("x")[0]
+        scheme = str(x.qscheme()).removeprefix("torch.")
+        return TensorAxes(storage_type, x.device, scheme, False)
+    nested = x.is_nested and x.layout is torch_module().strided
+    return TensorAxes(x.dtype, x.device, "nested" if nested else x.layout, x.requires_grad)
 
 
 cdef bint torch_has[NDP_DTYPE_COUNT]
@@ -98,6 +110,10 @@ cdef int screen_torch(x, unsigned mode) except -1:
     cdef DLDataType dtype
     if not mode & NDPY_ALLOW_GRAD and x.requires_grad and torch.is_grad_enabled():
         return NDPY_REQUIRES_GRAD
+    if mode & NDPY_REFUSE_DUALS and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+        raise BufferError(
+            "the tensor has a forward-mode tangent, which would be lost without a word; pass "
+            "x.detach()")
     if x.is_nested:
         raise BufferError("a nested tensor cannot be exchanged; unbind() gives its parts")
     if x.layout is not torch.strided:
@@ -249,6 +265,6 @@ cdef str settle_torch_reader():
         except Exception as error:
             doubt = f"checking the fast route raised {error!r}"
     if doubt is None:
-        ndpy_torch_trust()
+        ndpy_torch_trust(vars(torch_module().autograd.forward_ad))
     torch_reader_state = "fast (torch's C shim)" if doubt is None else f"safe ({doubt})"
     return torch_reader_state

@@ -36,7 +36,7 @@ static struct {
     SYMBOLS(FIELD)
 #undef FIELD
     void *library;
-    PyObject *get_storage;
+    PyObject *get_storage, *forward_ad, *level_name, *no_level;
     int storage_word, object_word; /* see ndpy_torch_find_storage; 0 if unknown */
     int32_t strided, cpu, cuda;
     DLDeviceType gpu;
@@ -99,7 +99,20 @@ static inline PyObject *storage_object(PyObject *x) {
     return PyObject_Vectorcall(torch.get_storage, &x, 1, NULL);
 }
 
-void ndpy_torch_trust(void) { trusted = true; }
+int ndpy_torch_trust(PyObject *forward_ad) {
+    if (!(torch.level_name = PyUnicode_InternFromString("_current_level")) ||
+        !(torch.no_level = PyLong_FromLong(-1)))
+        return -1;
+    torch.forward_ad = Py_NewRef(forward_ad);
+    trusted = true;
+    return 0;
+}
+
+/* A tensor has a tangent only inside dual_level(). The value is only compared: -1 is a singleton.
+ */
+static inline bool may_have_duals(void) {
+    return PyDict_GetItemWithError(torch.forward_ad, torch.level_name) != torch.no_level;
+}
 
 void *ndpy_torch_library(void) { return trusted ? torch.library : NULL; }
 
@@ -163,7 +176,8 @@ ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan)
 }
 
 ndpy_outcome ndpy_read_torch(PyObject *x, unsigned mode, ndp_loan *loan) {
-    if (NDP_LIKELY(atomic_load_explicit(&trusted, memory_order_acquire))) {
+    if (NDP_LIKELY(atomic_load_explicit(&trusted, memory_order_acquire) &&
+                   !((mode & NDPY_REFUSE_DUALS) && may_have_duals()))) {
         const ndpy_outcome outcome = ndpy_read_torch_quickly(x, mode, loan);
         if (NDP_LIKELY(outcome != NDPY_NOT_ARRAY)) return outcome;
     }

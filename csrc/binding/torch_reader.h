@@ -20,8 +20,8 @@ void ndpy_torch_find_storage(PyObject *tensor, PyObject *storage, void *storage_
    every error message, to the safe route. */
 ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan);
 
-/* Turns the fast route on, once it has proved itself. */
-void ndpy_torch_trust(void);
+/* Turns the fast route on, once it has proved itself. Takes the globals of torch's forward_ad. */
+int ndpy_torch_trust(PyObject *forward_ad);
 
 /* The dlopen handle of torch's library if the fast route is on, else NULL. */
 void *ndpy_torch_library(void);

@@ -18,16 +18,20 @@ static const char *const names[NDP_DEVICE_TYPE_LIMIT] = {
 static const char unknown_prefix[] = "device";
 
 const char *ndp_device_type_name(int32_t type) {
+    if (type == NDP_DEVICE_META) return "meta";
     return (uint32_t)type < NDP_DEVICE_TYPE_LIMIT ? names[type] : NULL;
 }
 
 ndp_text ndp_device_text(DLDevice device) {
-    ndp_text out = {"cpu"};
+    ndp_text out;
     const char *name = ndp_device_type_name((int32_t)device.device_type);
     if (!name)
         snprintf(out.text, sizeof out.text, "%s%d:%d", unknown_prefix, (int)device.device_type,
                  (int)device.device_id);
-    else if (!ndp_device_equal(device, NDP_CPU))
+    else if (device.device_id == 0 &&
+             (device.device_type == kDLCPU || (int32_t)device.device_type == NDP_DEVICE_META))
+        snprintf(out.text, sizeof out.text, "%s", name);
+    else
         snprintf(out.text, sizeof out.text, "%s:%d", name, (int)device.device_id);
     return out;
 }
@@ -47,6 +51,8 @@ static bool parse_type(const char *name, size_t length, int32_t *out) {
     for (*out = 0; *out < NDP_DEVICE_TYPE_LIMIT; ++*out)
         if (names[*out] && strlen(names[*out]) == length && !memcmp(name, names[*out], length))
             return true;
+    *out = NDP_DEVICE_META;
+    if (length == 4 && !memcmp(name, ndp_device_type_name(*out), length)) return true;
     const size_t prefix = sizeof unknown_prefix - 1;
     return length > prefix && !memcmp(name, unknown_prefix, prefix) &&
            parse_number(name + prefix, length - prefix, out);

@@ -34,6 +34,10 @@ enum {
 
 enum { NDP_DEVICE_TYPE_LIMIT = NDP_DEVICE_ASCEND + 1 };
 
+/* Not DLPack's: names torch's "meta" device, which has no memory, so that it differs from the CPU.
+ */
+#define NDP_DEVICE_META INT32_MAX
+
 #define NDP_CPU ((DLDevice){kDLCPU, 0})
 
 extern const uint8_t ndp_device_trait_table[NDP_DEVICE_TYPE_LIMIT];

@@ -64,6 +64,22 @@ def test_an_unknown_device_is_carried_and_never_read():
     del ours
 
 
+def test_the_producer_is_asked_to_move_from_a_device_without_a_driver():
+    there, here = Producer((2,), device_type=8, data=16), Producer((2,), flags=IS_COPIED)
+    mover = SimpleNamespace(
+        __dlpack__=lambda dl_device=None, **_: (
+            here if dl_device == (1, 0) else there
+        ).__dlpack__(),
+        __dlpack_device__=there.__dlpack_device__,
+    )
+    assert nd.from_dlpack(mover, device="cpu").tolist() == [0, 1]
+    assert (there.deleted, here.deleted) == (1, 1)
+    with pytest.raises(nd.CopyRequiredError):
+        nd.asarray(mover, device="cpu", copy=False)
+    with pytest.raises(BufferError, match="metal"):
+        nd.asarray(there, device="cpu")
+
+
 def test_a_legacy_capsule_is_read_only_yet_may_be_legacy_again():
     ours = nd.from_dlpack(np.ones(3).__dlpack__())
     assert ours.readonly

@@ -92,6 +92,7 @@ def test_python_values_come_out_as_in_numpy(value):
     ours, expected = nd.asarray(value), np.array(value)
     assert (ours.dtype, ours.shape) == (nd.DType(expected.dtype), expected.shape)
     assert ours.tolist() == expected.tolist()
+    assert ours.is_aligned(64)
     with pytest.raises(nd.CopyRequiredError):
         nd.asarray(value, copy=False)
 

@@ -161,6 +161,15 @@ def test_a_tensor_inside_a_transform_is_refused(transform):
         transform(nd.from_dlpack)(torch.ones(2, 2))
 
 
+@pytest.mark.parametrize("take", [*IMPORTERS, lambda x: nd.copyto(x, 0)])
+def test_a_forward_mode_tangent_is_not_dropped(take):
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2))
+        with pytest.raises(BufferError, match="tangent"):
+            take(dual)
+        assert nd.from_dlpack(dual.detach()).tolist() == [1, 1]
+
+
 def test_subclasses_are_read_as_they_ask():
     assert nd.from_dlpack(Delegating(torch.arange(2.0))).tolist() == [0, 1]
     negative = torch.tensor([2j]).conj().imag
@@ -266,6 +275,9 @@ def test_copyto_bumps_the_version_counter():
 def test_axes_reads_tensors_that_cannot_be_imported():
     assert nd.axes(torch.eye(2).to_sparse()) == nd.TensorAxes("float32", "cpu", "sparse_coo", False)
     assert nd.axes(torch.ones(1, dtype=torch.bfloat16, requires_grad=True)).requires_grad
+    assert str(nd.axes(torch.empty(2, device="meta")).device) == "meta"
+    quantized = quietly(lambda: torch.quantize_per_tensor(torch.ones(2), 1, 0, torch.quint8))
+    assert nd.axes(quantized) == nd.TensorAxes("uint8", "cpu", "per_tensor_affine", False)
     assert nd.TensorOptions(device=torch.device("cpu"), layout=torch.strided).matches(torch.ones(1))
 
 
