@@ -11,7 +11,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import fcntl
-import functools
 import grp
 import hashlib
 import json
@@ -25,6 +24,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 UNREADABLE = "unreadable"
+
+temporary_roots: dict[int, Path] = {}
 
 
 def digest(path: str | Path) -> str:
@@ -112,20 +113,22 @@ def cache_root() -> Path:
             RuntimeWarning,
             stacklevel=5,
         )
-        return temporary_root(os.getpid())
+        return temporary_root()
     return root
 
 
-@functools.cache
-def temporary_root(process: int) -> Path:
-    root = Path(tempfile.mkdtemp(prefix="ndport-"))
+def temporary_root() -> Path:
+    """Return a private folder that lasts as long as this process. A forked child gets its own."""
+    process = os.getpid()
+    if process not in temporary_roots:
+        root = temporary_roots[process] = Path(tempfile.mkdtemp(prefix="ndport-"))
 
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == process:
-            shutil.rmtree(root, ignore_errors=True)
+        @atexit.register
+        def remove() -> None:
+            if os.getpid() == process:
+                shutil.rmtree(root, ignore_errors=True)
 
-    return root
+    return temporary_roots[process]
 
 
 def make_private(folder: Path) -> Path:

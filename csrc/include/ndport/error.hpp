@@ -7,7 +7,6 @@
 #endif
 
 #include <cstdio>
-#include <exception>
 #include <stdexcept>
 #include <string>
 
@@ -35,8 +34,6 @@ namespace detail {
 
 /* Inside a catch block: describes the exception in `error`, after `name` unless that is NULL. */
 NDP_COLD_ inline ndp_status report_caught(const char *name, ndp_error *error) {
-    /* Python ends a daemon thread at exit by unwinding it, and glibc aborts if that is stopped. */
-    if (!std::current_exception()) throw;
     const char *message;
     const ndp_status status = ndp_caught_(&message);
     if (!error) return status;
