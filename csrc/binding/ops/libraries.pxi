@@ -1,7 +1,8 @@
 # Handles on the registry, for ndport/_library.py.
 
 # The registry never frees what a call may be reading, so it holds a ticket and not the function.
-cdef dict python_kernels = {}
+# Typed as a dict, get() would borrow the function, which a free-threaded remove() can free.
+cdef object python_kernels = {}
 cdef object kernel_tickets = __import__("itertools").count(1)
 
 
