@@ -15,7 +15,9 @@ TESTS = Path(__file__).parent
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-PEER = re.compile(r"\b(import|from) (torch|jax|pyarrow|tvm_ffi|dask|distributed|cupy)\b")
+PEER = re.compile(
+    r"\b(import ([\w. ]+, )*|from )(torch|jax|pyarrow|tvm_ffi|dask|distributed|cupy)\b"
+)
 
 
 def pytest_addoption(parser):
@@ -26,7 +28,10 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     if config.getoption("--numpy-only") and collection_path.match("test_*.py"):
-        return bool(PEER.search(collection_path.read_text())) or None
+        needs_peer = collection_path.name == "test_peers.py" or PEER.search(
+            collection_path.read_text()
+        )
+        return True if needs_peer else None
     return None
 
 
