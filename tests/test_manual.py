@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import ndport as nd
-from native import ROOT, compile_c
+from native import ROOT, WARNINGS, compile_c
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # Commands that install ndport or run these tests. .ci/run runs them.
@@ -56,6 +56,11 @@ def test_gpu_blocks(page, tmp_path):
 
 @pytest.mark.parametrize("code", [code for page in PAGES for code in blocks(page, "c")], ids=len)
 def test_c_blocks(code, tmp_path):
+    if "int main" not in code:
+        prelude = "#include <stdio.h>\n#include <ndport/ndport.h>\nvoid use(ndp_array *);\n"
+        (tmp_path / "part.c").write_text(f"{prelude}int part(ndp_array *x) {{{code}return 0;}}")
+        compile_c(*WARNINGS, "-fsyntax-only", "-I", nd.get_include(), tmp_path / "part.c")
+        return
     config = [sys.executable, "-m", "ndport", "config", "--sources", "--source-flags"]
     sources = shlex.split(subprocess.check_output(config, text=True))
     (tmp_path / "main.c").write_text(code)

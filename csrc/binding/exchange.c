@@ -215,6 +215,23 @@ static void tame_unused_strides(ndp_loan *loan) {
         if (NDP_UNLIKELY(loan->strides[axis] < 0)) loan->strides[axis] = 1;
 }
 
+/* torch's message ends in a C++ stack trace, of which the first line is the reason. */
+NDP_COLD static void shorten_torch_error(DLDevice device) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *message = value ? PyObject_Str(value) : NULL;
+    const char *text = message ? PyUnicode_AsUTF8(message) : NULL;
+    ndp_error error;
+    ndp_error_format(&error, NDP_BUFFER_ERROR, "torch refused this tensor on %s: %.*s",
+                     ndp_device_text(device).text, text ? (int)strcspn(text, "\n") : 0,
+                     text ? text : "");
+    Py_XDECREF(message);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    ndpy_raise(&error);
+}
+
 static PyObject *write_table(ndp_loan *loan, const DLPackExchangeAPI *table, bool is_torch) {
     ndp_array *array;
     ndp_error error;
@@ -234,6 +251,8 @@ static PyObject *write_table(ndp_loan *loan, const DLPackExchangeAPI *table, boo
                                 : is_torch ? NDP_OFFER_DROPPED /* despite what its header says */
                                            : NDP_OFFER_REFUSED);
     if (accepted) return object;
+    if (is_torch && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_RuntimeError))
+        shorten_torch_error(loan->array.tensor.device);
     if (!PyErr_Occurred())
         PyErr_SetString(PyExc_BufferError, "the target's exchange table refused the tensor");
     return NULL;

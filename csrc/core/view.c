@@ -41,7 +41,12 @@ static ndp_status advance(ndp_array *view, int64_t offset, ndp_error *error) {
     } else if (ndp_device_has(tensor->device, NDP_PLAIN_ADDRESS)) {
         tensor->data = (void *)((uintptr_t)tensor->data + (uintptr_t)(bits >> 3));
     } else {
-        tensor->byte_offset += (uint64_t)(bits >> 3);
+        const __int128 moved = tensor->byte_offset + (bits >> 3);
+        if (moved < 0 || moved > INT64_MAX)
+            return BAD_VALUE("this view would start outside its buffer: byte_offset is %" PRIu64
+                             " and the view starts at element %" PRId64,
+                             tensor->byte_offset, offset);
+        tensor->byte_offset = (uint64_t)moved;
     }
     return NDP_OK;
 }
