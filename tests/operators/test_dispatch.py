@@ -201,6 +201,19 @@ def test_a_layer_that_calls_itself_is_a_recursion_error(native, low):
         native.echo_list([X])
 
 
+@pytest.mark.parametrize("kibibytes", [256, 1024])
+def test_recursion_on_a_small_stack_is_an_error_too(run_python, kibibytes):
+    done = run_python(f"""
+        import threading, ndport as nd
+        lib = nd.Library("mine")
+        op = lib.define("f(Tensor[] xs) -> ()")
+        lib.impl("f", "CPU", lambda xs: op(xs))
+        threading.stack_size({kibibytes} << 10)
+        threading.Thread(target=op, args=([nd.ones(1)],)).start()
+    """)
+    assert "RecursionError: mine::f" in done.stderr
+
+
 def test_autograd_refuses_without_a_kernel(lib, which):
     with pytest.raises(BufferError, match="requires grad"):
         which(dummy_tensor("Autograd"))

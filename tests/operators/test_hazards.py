@@ -241,3 +241,9 @@ def test_a_malformed_tensor_is_refused_and_released_once(native, fields, error):
     with pytest.raises((error, ValueError)):
         native.nop(producers[1], producers[0], VALUES)
     assert [each.deleted for each in producers] == [2, 1]
+
+
+def test_all_of_this_holds_on_the_safe_route(run_python):
+    arguments = ["-q", "--tb=line", "-p", "no:cacheprovider", "-k", "not safe_route", __file__]
+    code = f"import pytest; raise SystemExit(pytest.main({arguments}))"
+    assert " passed" in run_python(code, NDPORT_SAFE_READERS="1").stdout

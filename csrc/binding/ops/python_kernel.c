@@ -1,5 +1,7 @@
 #include "binding/ops/python_kernel.h"
 
+#include <pthread.h>
+
 #include "binding/ops/frame.h"
 
 #define NDP_NO_LIBRARY_ENTRY
@@ -10,13 +12,14 @@
 #endif
 
 /* Calls take far more stack than Python's recursion limit allows for. */
-enum { STACK_LIMIT = 1 << 20 };
+enum { STACK_LIMIT = 1 << 20, STACK_RESERVE = 128 << 10 };
 
 _Atomic int ndpy_waiting_exceptions;
 
 static _Thread_local struct {
     PyObject *exception, *message; /* bytes: how the error that stands for it starts */
     uintptr_t stack_base;          /* where the outermost Python kernel runs, or 0 */
+    uintptr_t stack_end;           /* the lowest address of the stack; 0 until it is asked for */
 } thread;
 
 void ndpy_settle_call(const ndp_error *error) {
@@ -121,9 +124,24 @@ static int store_results(ndp_call *call, PyObject *returned) {
     return 0;
 }
 
+/* For a kernel under another. A thread's whole stack may be smaller than STACK_LIMIT. */
+static bool is_too_deep(uintptr_t here) {
+#ifdef __linux__
+    pthread_attr_t attributes;
+    if (!thread.stack_end && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        void *end;
+        size_t size;
+        if (pthread_attr_getstack(&attributes, &end, &size) == 0) thread.stack_end = (uintptr_t)end;
+        pthread_attr_destroy(&attributes);
+    }
+#endif
+    return here - thread.stack_end < STACK_RESERVE ||
+           (thread.stack_base > here && thread.stack_base - here > STACK_LIMIT);
+}
+
 static PyObject *invoke(ndp_call *call) {
     const uintptr_t here = (uintptr_t)__builtin_frame_address(0), base = thread.stack_base;
-    if (base > here && base - here > STACK_LIMIT)
+    if (base && is_too_deep(here))
         return PyErr_Format(PyExc_RecursionError,
                             "%s: Python kernels are nested too deeply; a layer passes a call on "
                             "with op.redispatch(keys, *args)",
