@@ -101,8 +101,8 @@ def test_shell_commands(command, tmp_path):
     done = subprocess.run(
         command, shell=True, cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True
     )
-    finds_torchs_abort = "negative_strides" in command
-    assert done.returncode == (1 if finds_torchs_abort else 0), done.stderr
+    assert b"Traceback" not in done.stderr
+    assert done.returncode == (1 if "check torch" in command else 0), done.stderr
 
 
 def test_the_quickstart_shares_one_tensor_among_all_three():
