@@ -65,7 +65,8 @@ cdef class _Axes:
 
 @cython.final
 cdef class TensorAxes(_Axes):
-    """A tensor's dtype, device, layout and requires_grad, all given.
+    """TensorAxes(dtype, device, layout, requires_grad)\n--\n
+    A tensor's dtype, device, layout and requires_grad, all given.
 
     It is immutable, comparable and hashable, so it can key a cache of kernels.
     """
@@ -88,7 +89,8 @@ cdef tuple DEFAULT_AXES = parse_axes("float32", "cpu", "strided", False)
 
 @cython.final
 cdef class TensorOptions(_Axes):
-    """The fields of TensorAxes, each of which may be left unset (None).
+    """TensorOptions(dtype=None, device=None, layout=None, requires_grad=None)\n--\n
+    The fields of TensorAxes, each of which may be left unset (None).
 
     Options cannot be compared with ==, because unset is neither equal nor unequal to a default.
     """

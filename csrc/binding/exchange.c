@@ -8,6 +8,7 @@
 #include "core/managed.h"
 #include "core/memory.h"
 #include "cuda/driver.h"
+#include "cuda/stream.h"
 
 /* Below this many elements, dropping the GIL costs more than other threads gain. */
 enum { GIL_FREE_SIZE = 1 << 14 };
@@ -171,6 +172,12 @@ int ndpy_replace_with_copy(ndp_loan *loan, const ndpy_needs *needs, const char *
     if (ndpy_check_implicit_cast(source->tensor.dtype, spec.dtype) < 0 ||
         ndpy_permit_copy(needs, reason) < 0)
         return -1;
+    if (ndp_is_cuda(spec.device) && ndp_cuda_is_absent()) {
+        /* The array API has an exchange fail with BufferError, whatever the obstacle. */
+        PyErr_Format(PyExc_BufferError, "cannot copy to %s, as the CUDA driver could not be loaded",
+                     ndp_device_text(spec.device).text);
+        return -1;
+    }
     spec.flags = copy_is_padded(source, needs, spec.dtype) ? NDP_F_PADDED : 0;
     ndpy_copy_order(source, needs->order, dim_order);
     ndp_array *copy;

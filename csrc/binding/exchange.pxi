@@ -127,12 +127,12 @@ def from_dlpack(x, /, *, device=None, copy=None, stream=None, require_alignment=
         ndpy_loan_end(&loan)
 
 
-cdef object exchange(x, const ndpy_needs *needs):
+cdef object exchange(x, const char *name, const ndpy_needs *needs):
     cdef ndp_loan loan
     cdef unsigned mode = NDPY_INTERFACES | NDPY_CAPSULES
     if needs.target.family <= NDPY_FAMILY_NDPORT:
         mode |= NDPY_IMPORTING
-    x = read_source(x, "x", mode, NULL, needs, &loan)
+    x = read_source(x, name, mode, NULL, needs, &loan)
     try:
         move_by_producer(x, needs, &loan)
         ndpy_satisfy(&loan, needs)
@@ -175,7 +175,7 @@ def asarray(x, /, *, dtype=None, device=None, order=None, align=0, copy=None,
     needs.alignment = parse_alignment(align, "align")
     if type(x) is NDArray and fits_already(x, NDPORT_KIND, &needs):
         return x
-    return exchange(x, &needs)
+    return exchange(x, "x", &needs)
 
 
 cdef object torch_tensor_type = None
@@ -220,7 +220,7 @@ def convert(x, to, /, *, dtype=None, order=None, copy=None, assume_writable=Fals
             and (kind.family != NDPY_FAMILY_TABLE or kind.table == needs.target.table)
             and fits_already(x, kind, &needs)):
         return x
-    return exchange(x, &needs)
+    return exchange(x, "x", &needs)
 
 
 cdef bint wants_versioned(max_version) except -1:

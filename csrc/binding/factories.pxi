@@ -80,7 +80,9 @@ cdef object new_array(shape, dtype, device, options, dim_order, dynamism, align,
 cdef object filled(NDArray array, value):
     """Sets every scalar to `value`, which passes the rule of a dtype= argument."""
     cdef NDArray scalars = scalars_of(array)
-    copyto(scalars, asarray(value, dtype=scalars.dtype))
+    cdef ndpy_needs needs
+    parse_needs(&needs, scalars.dtype, None, None, None, False)
+    copyto(scalars, exchange(value, "fill_value", &needs))
     return array
 
 

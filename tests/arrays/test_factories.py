@@ -50,6 +50,8 @@ def test_full():
         nd.full(1, 300, "int8")
     with pytest.raises(TypeError, match="astype"):
         nd.full(1, 1.5, "int8")
+    with pytest.raises(TypeError, match="fill_value"):
+        nd.full(1, "a")
 
 
 def test_like_factories_follow_the_example():

@@ -102,6 +102,12 @@ def test_an_ml_dtypes_scalar_keeps_its_dtype():
     assert (ours.dtype, ours.item()) == (nd.bfloat16, 1.5)
 
 
+def test_a_list_of_arrays_keeps_their_dtype_or_widens_without_loss():
+    narrow = np.ones(1, ml_dtypes.float8_e4m3fn)
+    assert nd.asarray([narrow, narrow]).dtype == nd.float8_e4m3fn
+    assert nd.asarray([narrow, np.int8([127])]).tolist() == [[1], [127]]
+
+
 def test_integers_are_never_rounded_unasked():
     assert nd.asarray([1, 2**63 + 1]).tolist() == [1, 2**63 + 1]
     for values in ([-1, 2**63 + 1], 2**64):
