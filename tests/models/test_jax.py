@@ -1,0 +1,256 @@
+"""Operators under JAX's transforms."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ndport as nd
+
+X = np.array([0.5, -1.0, 2.0], np.float32)
+DTYPES = [
+    *"bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split(),
+    *"bfloat16 complex64 complex128 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz".split(),
+    *"float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu".split(),
+]
+
+
+@pytest.fixture
+def scale(seen):
+    seen.scale.register_backward(lambda grads, args, results: seen.scale(grads[0], args[1]))
+    return seen.scale
+
+
+def test_the_kernel_is_part_of_the_program(scale):
+    f = jax.jit(lambda x: scale(x, k=3) + x)
+    for x in (X, X + 1, X[:0]):
+        assert_array_equal(f(x), 4 * x)
+    assert_array_equal(jax.jit(scale)(X), 2 * X)
+
+
+def test_nothing_is_copied_and_no_python_runs(seen):
+    x, f = jnp.ones(1000), jax.jit(lambda x: seen.addresses(x))
+    result = f(x)
+    seen_by_kernel = np.asarray(result).view(np.uintp).tolist()
+    assert seen_by_kernel == [x.unsafe_buffer_pointer(), result.unsafe_buffer_pointer()]
+    program = f.lower(x).as_text()
+    assert "ndport_call" in program
+    assert "callback" not in program
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, jax.checkpoint])
+def test_grad(scale, wrap):
+    assert_array_equal(jax.grad(wrap(lambda x: (scale(x, 4.0) + x).sum()))(X), [5, 5, 5])
+
+
+def test_first_and_second_derivatives(product, exp):
+    with jax.enable_x64():
+        x = jnp.asarray(X, jnp.float64)
+        check_grads(jax.jit(lambda x, y: exp(product(x, y, k=0.5))), (x, x + 1), 2, ["rev"])
+
+
+def test_a_complex_backward_follows_torchs_convention(product):
+    x, y = jnp.array([1 + 2j, -3j]), jnp.array([2 - 1j, 1 + 1j])
+    ours, theirs = (jax.vjp(f, x, y)[1](x + 1j) for f in (product, jnp.multiply))
+    assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("bias", [None, X])
+def test_lists_optionals_and_integers(blend, bias):
+    def reference(parts, bias, counts):
+        total = sum(part * (i + 1) for i, part in enumerate(parts)) * counts
+        return total if bias is None else total + bias, counts + 1, parts[0] ** 2
+
+    def loss(parts, bias, f):
+        total, counts, square = f(parts, bias, jnp.arange(3))
+        return (total * counts + jnp.sin(square)).sum()
+
+    run = jax.jit(jax.value_and_grad(loss, (0, 1)), static_argnums=2)
+    parts = [X + i for i in range(12)]
+    ours, theirs = (jax.tree.leaves(run(parts, bias, f)) for f in (blend, reference))
+    assert_allclose(np.hstack(ours), np.hstack(theirs), rtol=1e-5)
+
+
+def test_vmap_never_takes_a_leading_axis_for_a_batch(define):
+    running = define(
+        "running(Tensor{T [*s]} x, Tensor{T []} start) -> Tensor{T [*s]}",
+        lambda x, start: x.cumsum().reshape(x.shape) + start,
+    )
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    inner = jax.vmap(running, in_axes=(1, None), out_axes=1)
+    assert_array_equal(jax.vmap(inner)(x, X[:2]), x.cumsum(1) + X[:2, None, None])
+
+
+def test_vmap_and_grad_in_either_order(product):
+    x = np.stack([X, 2 * X])
+    each = jax.vmap(jax.grad(lambda w, x: product(x, w).sum()), (None, 0))(X, x)
+    summed = jax.grad(lambda w: jax.vmap(product, (0, None))(x, w).sum())(X)
+    assert_array_equal(each, x)
+    assert_array_equal(summed, x.sum(0))
+    assert_array_equal(jax.jacrev(product)(X, X), np.diag(X))
+
+
+def test_control_flow(scale):
+    def f(x):
+        x = jax.lax.scan(lambda carry, _: (scale(carry), None), x, length=3)[0]
+        return jax.lax.cond(x[0] > 0, scale, jnp.negative, x).sum()
+
+    value, grad = jax.value_and_grad(f)(X)
+    assert (value, grad.tolist()) == (16 * X.sum(), [16] * 3)
+    assert jax.eval_shape(scale, X) == jax.ShapeDtypeStruct((3,), jnp.float32)
+
+
+def test_every_type_of_argument_reaches_the_kernel(every_type):
+    op, args, received = every_type
+    ours = jax.jit(lambda x: op(x, *args, flag=True))(X).block_until_ready()
+    assert_array_equal(ours, op(X, *args, flag=True), strict=True)
+    assert received[0] == received[1]
+
+
+def test_every_dtype_keeps_its_meaning(define):
+    received = []
+    op = define(
+        "first(Tensor[] xs) -> Tensor{int8 []}",
+        lambda xs: received.extend(xs) or np.zeros((), np.int8),
+    )
+    arrays = [np.array([1, 2]).astype(jnp.dtype(name)) for name in DTYPES]
+    with jax.enable_x64():
+        jax.jit(op)(arrays).block_until_ready()
+    assert [(x.dtype, x.tobytes()) for x in received] == [(x.dtype, x.tobytes()) for x in arrays]
+
+
+def test_a_python_kernel_may_keep_its_arguments(define):
+    kept = []
+    op = define("keep(Tensor{T [n]} x) -> Tensor{T [n]}", lambda x: kept.append(x) or x)
+    f = jax.jit(lambda x: op(x + 1) * 2)
+    for step in range(3):
+        f(X + step).block_until_ready()
+    assert_array_equal(kept, [X + 1, X + 2, X + 3])
+
+
+def test_other_arrays_are_constants(product, scale):
+    y = X.copy()
+    f = jax.jit(lambda x: product(y, x) + scale(jnp_x))
+    jnp_x = jnp.asarray(X)
+    f(X)
+    y[:] = 0
+    assert_array_equal(f(X), X * X + 2 * X)
+
+
+def test_a_redefined_operator_leaves_programs_their_kernel():
+    programs = []
+    for kernel in (np.negative, np.square):
+        library = nd.Library("twice_defined", replace=True)
+        op = library.define("f(Tensor{T [n]} x) -> Tensor{T [n]}")
+        library.impl("f", "CPU", kernel)
+        programs.append(jax.jit(op).lower(X).compile())
+    assert_array_equal([program(X) for program in programs], [-X, X * X])
+
+
+def test_errors_reach_the_caller(seen, define):
+    def fail(x):
+        raise KeyError("no such luck")
+
+    for op, message in [
+        (seen.scale, r"INVALID_ARGUMENT: seen::scale: x\[1\] is NaN"),
+        (seen.keep, "seen::keep: the kernel kept a tensor"),
+        (define("fail(Tensor x) -> Tensor{int8 []}", fail), "KeyError: 'no such luck'"),
+    ]:
+        with pytest.raises(jax.errors.JaxRuntimeError, match=message):
+            jax.block_until_ready(jax.jit(lambda x, op=op: (op(x), x + 1))(jnp.array([1, jnp.nan])))
+    assert_array_equal(jax.jit(seen.scale)(X), 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda op, x: op(x.astype(jnp.int32)), TypeError, "x has dtype int32, expected float32"),
+        (lambda op, x: op(x[None]), ValueError, r"x has shape \(1, 3\)"),
+        (lambda op, x: op(x, "2"), TypeError, "k is of type str"),
+        (lambda op, x: op(x, x[0]), TypeError, "k is traced.*static_argnames"),
+        (lambda op, x: op(x.astype(jnp.int4)), BufferError, "x has dtype int4.*at least 8 bits"),
+        (lambda op, x: op.call_with_key("CPU", x), RuntimeError, "call the operator itself"),
+    ],
+)
+def test_bad_arguments_are_refused_while_tracing(scale, call, error, message):
+    with pytest.raises(error, match=f"seen::scale: .*{message}"):
+        jax.eval_shape(lambda x: call(scale, x), X)
+
+
+@pytest.mark.parametrize(
+    ("schema", "error", "message"),
+    [
+        ("f(Tensor x) -> Tensor", NotImplementedError, "not declared; declare each result"),
+        ("f(Tensor(a!) x) -> Tensor(a!)", ValueError, "x is written.*returns a new tensor"),
+        ("f(Tensor x) -> Tensor{int64 []}", TypeError, "result 0 has dtype int64.*x64"),
+    ],
+)
+def test_what_jax_cannot_trace_is_refused(define, schema, error, message):
+    with pytest.raises(error, match=message):
+        jax.jit(define(schema, print))(X)
+
+
+def test_a_missing_backward_is_named_and_may_still_come(seen):
+    f = jax.jit(lambda x: seen.scale(x).sum())
+    with pytest.raises(BufferError, match="seen::scale.*register_backward.*stop_gradient"):
+        jax.grad(f)(X)
+    assert_array_equal(jax.grad(lambda x: seen.scale(jax.lax.stop_gradient(x)) @ x)(X), 2 * X)
+    seen.scale.register_backward(lambda grads, args, results: 2 * grads[0])
+    assert_array_equal(jax.grad(f)(X), [2, 2, 2])
+
+
+def test_forward_mode_is_refused(scale):
+    with pytest.raises(TypeError, match=r"seen::scale.*use jax\.grad"):
+        jax.jvp(scale, (X,), (X,))
+    for transform in (jax.jacfwd, jax.hessian, lambda f: jax.jit(jax.jacfwd(jax.jit(f)))):
+        with pytest.raises(TypeError, match=r"jvp"):
+            transform(lambda x: scale(x * x).sum())(X)
+
+
+def test_symbolic_shapes_are_refused(scale):
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.float32)
+    with pytest.raises(NotImplementedError, match="seen::scale.*concrete sizes"):
+        jax.export.export(jax.jit(scale))(shape)
+
+
+def test_a_layer_is_not_left_out_in_silence(scale):
+    key = nd.DispatchKey.new("Zeroing")
+    with nd.register_fallback(key, lambda op, keys, args: X * 0), nd.include_keys(key):
+        with pytest.raises(RuntimeError, match=r"nd\.exclude_keys\('Zeroing'\)"):
+            jax.jit(scale)(X)
+    with nd.profile():
+        assert_array_equal(jax.jit(scale)(X), 2 * X)
+
+
+SEVERAL_DEVICES = """
+    import sys, numpy as np, jax, jax.numpy as jnp, ndport as nd
+    from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+
+    jax.config.update("jax_num_cpu_devices", 2)
+    demo = nd.load_inline(open({source!r}).read(), language="c++")
+    demo.rms_norm.register_backward(lambda grads, args, _: demo.rms_norm_backward(*grads, *args))
+    x, weight = np.random.default_rng(0).normal(size=(4, 8)).astype("f"), np.arange(8, dtype="f")
+
+    def check(f, x):
+        run = lambda f: jax.jit(jax.value_and_grad(lambda x, w: jnp.sin(f(x, w)).sum(), (0, 1)))
+        theirs = run(lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w)
+        for pair in zip(*[jax.tree.leaves(g(x, weight)) for g in (run(f), theirs)], strict=True):
+            np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-5)
+
+    mesh = jax.make_mesh((2,), ("i",), (AxisType.Auto,))
+    check(demo.rms_norm, jax.device_put(x, NamedSharding(mesh, P(None, "i"))))
+    check(jax.shard_map(demo.rms_norm, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i")), x)
+    check(jax.pmap(demo.rms_norm, in_axes=(0, None)), x.reshape(2, 2, 8))
+    with jax.set_mesh(jax.make_mesh((2,), ("i",), (AxisType.Explicit,))):
+        check(demo.rms_norm, jax.device_put(x, P("i")))
+    assert "torch" not in sys.modules
+"""
+
+
+def test_several_devices(run_python):
+    source = Path(__file__).parents[2] / "docs/examples/rmsnorm.cpp"
+    run_python(SEVERAL_DEVICES.format(source=str(source)))
