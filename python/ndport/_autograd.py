@@ -39,7 +39,7 @@ def _may_read_results(function: Callable[..., Any]) -> bool:
     return False
 
 
-def register_backward(op: Operator, backward: Callable[..., Any]) -> Callable[..., Any]:
+def register_backward(op: Operator, backward: Callable[..., Any]) -> None:
     if not callable(backward):
         raise TypeError(
             f"{op.name}: backward is {type(backward).__name__}, expected a function "
@@ -60,7 +60,6 @@ def register_backward(op: Operator, backward: Callable[..., Any]) -> Callable[..
     elif op.has_kernel("Autograd"):
         raise ValueError(f"{op.name}: it has an Autograd kernel already; remove that first")
     op._extras[Backward] = Backward(backward, _may_read_results(backward))
-    return backward
 
 
 def backward_of(op: Operator, way_out: str) -> Backward:
@@ -119,10 +118,3 @@ def _described(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"a {type(value).__name__} of {len(value)}"
     return "None" if value is None else f"one {type(value).__name__}"
-
-
-def call(op: Operator, args: list[Any]) -> Any:
-    """Where a call goes when a torch tensor requires grad. `args` is every argument, in order."""
-    import ndport._torch_autograd
-
-    return ndport._torch_autograd.call(op, args)

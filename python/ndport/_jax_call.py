@@ -146,7 +146,7 @@ def _vary(x: Any, axes: frozenset[Any]) -> Any:
 
 
 def _whole(x: Any) -> Any:
-    """A kernel sees all of an array. XLA gathers it, but an explicit sharding is part of the type."""
+    """A kernel sees all of an array. XLA gathers it anyway, but its type must say so too."""
     sharding = jax.typeof(x).sharding
     if not any(sharding.spec):
         return x

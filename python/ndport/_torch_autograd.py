@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ndport._arrays import convert
 from ndport._autograd import Backward, backward_of, gradients
+from ndport._core import _key_names
+from ndport._keys import DispatchKey, exclude_keys
 from ndport._nested import as_returned, each_tensor, outline, refill, tensors_of
 from ndport._schema import Schema, schema_of
+from ndport._torch_modes import hidden_from_dynamo
 
 if TYPE_CHECKING:
     from ndport._operators import Operator
@@ -67,6 +70,7 @@ def _forward(ctx: Any, node: _Node, run: Callable[[], list[Any]], *inputs: Any) 
     return tuple(outputs)
 
 
+@hidden_from_dynamo
 def _backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
     node: _Node = ctx.node
     schema = node.schema
@@ -182,6 +186,12 @@ def refuse_transforms(op: Operator) -> None:
         )
 
 
-def call(op: Operator, args: Sequence[Any]) -> Any:
+@hidden_from_dynamo
+def call(op: Operator, args: list[Any], past_layers: bool) -> Any:
+    """Where a call goes when a tensor requires grad. `args` is every argument, in order."""
+    if past_layers:
+        keys = map(DispatchKey, _key_names().values())
+        with exclude_keys([key for key in keys if key > DispatchKey.Autograd]):
+            return call(op, args, False)
     refuse_transforms(op)
-    return as_returned(record(op, list(args), lambda operands: run_kernel(op, operands)))
+    return as_returned(record(op, args, lambda operands: run_kernel(op, operands)))

@@ -16,7 +16,7 @@ from ndport import _torch_autograd
 from ndport._nested import as_returned, each_tensor, map_items, tensors_of
 from ndport._operators import find_op
 from ndport._schema import Schema, schema_of
-from ndport._torch_modes import recorder
+from ndport._torch_modes import hidden_from_dynamo, recorder
 from ndport._torch_schema import PIN, argument_names, in_torch_terms, signature, torch_dtype
 from ndport._tracing import pin_of, rehearse, require_declared
 
@@ -42,7 +42,9 @@ class _CustomOp:
         space, _, name = _free_name(op.name).partition("::")
         self.library = library = torch.library.Library(space, "FRAGMENT")
         # Without the second tag, the compiler may pass a layout that the schema refuses.
-        library.define(name + text, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides])
+        library.define(
+            name + text, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+        )
         base, _, overload = name.partition(".")
         self.overload = getattr(getattr(getattr(torch.ops, space), base), overload or "default")
         library.impl(name, self._run, "CompositeExplicitAutograd")
@@ -65,6 +67,7 @@ class _CustomOp:
         rest = self.overload._schema.arguments[len(given) : -1]
         return op, [*given, *(keywords.get(each.name, each.default_value) for each in rest)]
 
+    @hidden_from_dynamo
     def _run(self, *given: Any, **keywords: Any) -> Any:
         op, args = self._bind(given, keywords)
         # A mode that is still on the stack would send the call back here.
@@ -80,9 +83,13 @@ class _CustomOp:
         device = tensors_of(schema.args, args)[0].device
         declared = filter(None, schema.declared_results(args, lambda x: (x.shape, x.dtype)))
         return as_returned(
-            [torch.empty(shape, dtype=torch_dtype(dtype), device=device) for shape, dtype in declared]
+            [
+                torch.empty(shape, dtype=torch_dtype(dtype), device=device)
+                for shape, dtype in declared
+            ]
         )
 
+    @hidden_from_dynamo
     def _differentiate(self, keys: Any, *given: Any, **keywords: Any) -> Any:
         op, args = self._bind(given, keywords)
         schema = schema_of(op)
@@ -177,6 +184,7 @@ def register(op: Operator) -> Any:
     return custom.overload
 
 
+@hidden_from_dynamo
 def call(op: Operator, args: list[Any]) -> Any:
     schema = schema_of(op)
     tensors = [x for x in tensors_of(schema.args, args) if isinstance(x, torch.Tensor)]

@@ -110,9 +110,9 @@ def every_type(define):
         return np.resize(x, len(x) * args[0]).astype(str(args[2]))
 
     op = define(
-        "every(Tensor{[n]} x, int times, float[] reals, ScalarType dtype, Device device, str[] words,"
-        " int[][] grid, Tensor? absent=None, float from=inf, *, bool flag=False, str text='a\\'b',"
-        " int[2] pair=[3, 4], int? maybe=None) -> Tensor{dtype [n * times]}",
+        "every(Tensor{[n]} x, int times, float[] reals, ScalarType dtype, Device device,"
+        " str[] words, int[][] grid, Tensor? absent=None, float from=inf, *, bool flag=False,"
+        " str text='a\\'b', int[2] pair=[3, 4], int? maybe=None) -> Tensor{dtype [n * times]}",
         kernel,
     )
     words = ["", "sixteen letters.", "naïve\0nul"]

@@ -13,9 +13,9 @@ import ndport as nd
 
 X = np.array([0.5, -1.0, 2.0], np.float32)
 DTYPES = [
-    *"bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split(),
-    *"bfloat16 complex64 complex128 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz".split(),
-    *"float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu".split(),
+    dtype.name
+    for dtype in vars(nd).values()
+    if isinstance(dtype, nd.DType) and dtype.bits >= 8 and hasattr(jnp, dtype.name)
 ]
 
 
@@ -117,6 +117,7 @@ def test_every_dtype_keeps_its_meaning(define):
         "first(Tensor[] xs) -> Tensor{int8 []}",
         lambda xs: received.extend(xs) or np.zeros((), np.int8),
     )
+    assert len(DTYPES) == 23
     arrays = [np.array([1, 2]).astype(jnp.dtype(name)) for name in DTYPES]
     with jax.enable_x64():
         jax.jit(op)(arrays).block_until_ready()
@@ -219,9 +220,9 @@ def test_symbolic_shapes_are_refused(scale):
 
 def test_a_layer_is_not_left_out_in_silence(scale):
     key = nd.DispatchKey.new("Zeroing")
-    with nd.register_fallback(key, lambda op, keys, args: X * 0), nd.include_keys(key):
-        with pytest.raises(RuntimeError, match=r"nd\.exclude_keys\('Zeroing'\)"):
-            jax.jit(scale)(X)
+    refused = pytest.raises(RuntimeError, match=r"nd\.exclude_keys\('Zeroing'\)")
+    with nd.register_fallback(key, lambda op, keys, args: X * 0), nd.include_keys(key), refused:
+        jax.jit(scale)(X)
     with nd.profile():
         assert_array_equal(jax.jit(scale)(X), 2 * X)
 

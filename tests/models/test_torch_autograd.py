@@ -271,4 +271,18 @@ def test_a_layer_sees_the_call_once(product):
     key = nd.DispatchKey.new("Counting")
     with nd.register_fallback(key, count), nd.include_keys(key):
         assert product(leaf(2), leaf(2)).requires_grad
+        assert product.call_with_key("Autograd", leaf(2), leaf(2)).requires_grad
     assert calls == [product]
+
+
+def test_the_backward_is_the_autograd_keys_kernel(define):
+    op = define(SAME, np.negative)
+    with nd.Library("other") as library:
+        library.impl(op.name, "Autograd", print)
+        with pytest.raises(ValueError, match="has an Autograd kernel already"):
+            op.register_backward(print)
+    assert not op.has_kernel("Autograd")
+    op.register_backward(lambda grads, args, results: -grads[0])
+    assert op.has_kernel("Autograd")
+    with nd.register_fallback("Autograd", nd.FALLTHROUGH):
+        assert gradcheck(op, leaf(2))

@@ -153,11 +153,16 @@ def test_eager_calls_do_not_pass_through_torch(seen):
         assert any(e.name == custom.name() for e in profile.function_events) == through_torch
 
 
+@pytest.mark.filterwarnings("error:Dynamo does not know")
 def test_an_unregistered_operator_breaks_the_graph(product, seen):
     f = torch.compile(lambda x, y: product(x.sin(), y) + x, backend="aot_eager")
     assert_same_with_gradients(f, lambda x, y: x.sin() * y + x, leaf(3), leaf(3))
-    with pytest.raises(RuntimeError, match="seen::scale"):
-        compiled(lambda x: seen.scale(x))(torch.ones(2))
+    whole = compiled(lambda x: seen.scale(x))
+    assert seen.scale.__call__(torch.ones(1), k=3).item() == 3
+    with pytest.raises(RuntimeError, match=r"register_torch\(\); call that first"):
+        whole(torch.ones(2))
+    seen.scale.register_torch()
+    assert whole(torch.ones(2)).tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import pytest
 import torch
+import torch._inductor.config
 from numpy.testing import assert_allclose
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
@@ -22,13 +23,18 @@ def assert_same_training(ours, theirs):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_torch(compiled):
-    train = runpy.run_path(EXAMPLES / "train_torch.py")["train"]
-    assert_same_training(train(compiled=compiled), train(torch.nn.RMSNorm))
+    train = runpy.run_path(f"{EXAMPLES}/train_torch.py")["train"]
+    # Probing the CPU and compiling its vector headers would take inductor a minute.
+    quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
+    with torch._inductor.config.patch(quick):
+        assert_same_training(train(compiled=compiled), train(torch.nn.RMSNorm))
 
 
 def test_jax():
     def rms_norm(x, weight, eps):
-        return jax.nn.standardize(x, mean=0, variance=(x * x).mean(-1)[:, None], epsilon=eps) * weight
+        return (
+            jax.nn.standardize(x, mean=0, variance=(x * x).mean(-1)[:, None], epsilon=eps) * weight
+        )
 
-    train = runpy.run_path(EXAMPLES / "train_jax.py")["train"]
+    train = runpy.run_path(f"{EXAMPLES}/train_jax.py")["train"]
     assert_same_training(train(), train(rms_norm))
