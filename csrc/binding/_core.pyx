@@ -45,4 +45,5 @@ include "startup.pxi"
 
 include "devices/devices.pxi"
 include "ops/operators.pxi"
+include "xla/xla.pxi"
 include "probe/probe.pxi"

@@ -3,12 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
 
 _KEY = torch._C.DispatchKey
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Looked up here, as torch.compile takes an interest in any function that mentions torch.
+try:
+    _frames = torch._C._dynamo.eval_frame
+    _set_strategy = _frames.set_code_exec_strategy
+    _SKIP = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP)
+except AttributeError:  # another version of torch, where calls are only slower to start
+    _SKIP = None
+
+
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """Keeps torch.compile out of a function and all that it calls, as torch.compiler.disable does
+    at the price of a slow import. After a graph break, it would compile whatever a call runs."""
+    if _SKIP is not None:
+        _set_strategy(function.__code__, _SKIP)
+    return function
 
 
 def recorder(tensors: Sequence[Any]) -> str | None:
@@ -26,6 +43,7 @@ def recorder(tensors: Sequence[Any]) -> str | None:
     return None
 
 
+@hidden_from_dynamo
 def records(tensors: Sequence[Any]) -> bool:
     return recorder(tensors) is not None
 
@@ -42,6 +60,7 @@ def _bumps(bump: Callable[[Any], bool]) -> bool:
         return bump(probe) and bool(probe._version == before + 1)
 
 
+@hidden_from_dynamo
 def prove(
     included_keys: Callable[[], int], bump: Callable[[Any], bool]
 ) -> tuple[int, dict[str, Any]] | None:

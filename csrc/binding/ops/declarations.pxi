@@ -4,7 +4,7 @@ from libc.stdlib cimport free, malloc
 
 cdef extern from "dispatch/loader.h" nogil:
     enum:
-        NDP_KEY_ANY, NDP_KEY_META, NDP_KEY_COUNT
+        NDP_KEY_ANY, NDP_KEY_META, NDP_KEY_AUTOGRAD, NDP_KEY_COUNT
         NDP_ROUTE_CALL, NDP_ROUTE_WITH_KEY, NDP_ROUTE_REDISPATCH
         NDP_PARAM_WRITTEN, NDP_PARAM_KEYWORD_ONLY, NDP_PARAM_DECLARED
         NDP_DIM_CONSTANT, NDP_DIM_NAME, NDP_DIM_ANY, NDP_DIM_PACK, NDP_DIM_ADD
@@ -108,6 +108,7 @@ cdef extern from "binding/ops/operator.h":
     ctypedef struct ndpy_operator:
         const ndp_op *op
         bint release_gil
+        bint has_backward
     int ndpy_operator_type_init(object type, object instance, ndpy_operator *state) except -1
     int ndpy_operator_init(ndpy_operator *state, const ndp_op *op) except -1
     object ndpy_operator_call(object op, int route, uint64_t keys, tuple values, tuple names)

@@ -126,9 +126,12 @@ NDP_COLD static PyObject *detour(PyObject *self, ndpy_detour why, ndp_route rout
 }
 
 /* The framework's autograd stands in for the Autograd kernel of an operator that has no other. */
-static bool needs_autograd(const ndp_op *op) {
-    return (ndp_with_thread_keys(NDP_KEY_BIT(NDP_KEY_AUTOGRAD)) & NDP_KEY_BIT(NDP_KEY_AUTOGRAD)) &&
-           !atomic_load(&op->table[NDP_KEY_AUTOGRAD]);
+static bool needs_autograd(const ndpy_operator *self, ndp_route route, ndp_keyset keys) {
+    const ndp_keyset bit = NDP_KEY_BIT(NDP_KEY_AUTOGRAD);
+    const ndp_registration *other = atomic_load(&self->op->table[NDP_KEY_AUTOGRAD]);
+    if (other && (other->op || !self->has_backward)) return false;
+    if (route == NDP_ROUTE_CALL) return ndp_with_thread_keys(bit) & bit;
+    return self->has_backward && ndp_highest_key(keys | 1) == NDP_KEY_AUTOGRAD;
 }
 
 /* ---- Running ---- */
@@ -263,8 +266,8 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
                     (size_t)(schema->tensor_count - self->leading) * sizeof *slots +
                         self->list_scratch);
     const int status = box_arguments(self, &frame, slots, objects, args);
-    const bool autograd = NDP_UNLIKELY(frame.requires_grad) && status == 0 &&
-                          route == NDP_ROUTE_CALL && needs_autograd(self->op);
+    const bool autograd =
+        NDP_UNLIKELY(frame.requires_grad) && status == 0 && needs_autograd(self, route, keys);
     PyObject *result = NULL;
     if (NDP_LIKELY(status == 0 && !autograd))
         result = dispatch(self, &frame, route, keys, objects, args);

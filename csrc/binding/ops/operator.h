@@ -15,6 +15,7 @@ typedef struct ndpy_operator {
     uint64_t written;    /* a bit for each argument that is Tensor(a!) */
     int32_t leading;     /* how many arguments at the start are plain Tensors */
     bool release_gil;
+    bool has_backward;
 } ndpy_operator;
 
 /* Has the class's objects called through vectorcall. */

@@ -72,14 +72,18 @@ cdef class Operator:
     def has_kernel(self, key, /):
         """Whether the operator has a kernel of its own for `key`; None asks for a catch-all."""
         cdef int index = NDP_KEY_ANY if key is None else key_index(key)
-        return bool(ndp_registry_kernel_keys(self.state.op) >> index & 1)
+        return bool(kernel_keys(self) >> index & 1)
 
     def register_backward(self, backward, /):
-        """Sets backward(grads, args, results), which gives a gradient or None for each tensor."""
-        return glue("_autograd").register_backward(self, backward)
+        """Sets backward(grads, args, results), which gives a gradient or None for each tensor
+        argument, for torch and JAX alike. Returns `backward`, so this is also a decorator."""
+        glue("_autograd").register_backward(self, backward)
+        self.state.has_backward = True
+        return backward
 
     def register_torch(self):
-        """Lets torch.compile and torch.export trace calls to this operator."""
+        """Lets torch.compile and torch.export trace calls to this operator, and returns the torch
+        custom op that stands for it. The schema must declare the results."""
         return glue("_tracing").register_torch(self)
 
     def _describe(self):
@@ -87,13 +91,15 @@ cdef class Operator:
 
     @property
     def __doc__(self):
-        keys = text(ndp_keys_text(ndp_registry_kernel_keys(self.state.op)))
+        keys = text(ndp_keys_text(kernel_keys(self)))
         return f"{self.schema}\n\nThe operator {self.name}. Keys with kernels: {keys}."
 
     def __getattr__(self, name):
         # As properties, the first two would also be found on the class, and mislead inspect.
         if name == "__signature__":
             return glue("_schema").schema_of(self).signature()
+        if name == "__module__":  # torch.compile asks
+            return "ndport"
         if name == "__name__":
             return self.name.partition("::")[2]
         return overload_of(self, name)
@@ -111,8 +117,14 @@ cdef class Operator:
         return self
 
 
+cdef uint64_t kernel_keys(Operator op) noexcept:
+    return (ndp_registry_kernel_keys(op.state.op)
+            | <uint64_t>op.state.has_backward << NDP_KEY_AUTOGRAD)
+
+
 cdef extern from "Python.h":
     object PyVectorcall_Call(object callable, tuple args, dict keywords)
+    void PyType_Modified(PyTypeObject *type)
 
 
 # One object for each operator, for good: it carries release_gil and the backward.
@@ -137,6 +149,12 @@ cdef int start_operators() except -1:
 start_operators()
 
 
+def _spell_call(function):
+    """Sets what Operator.__call__ looks like. A call itself still takes the type's slot."""
+    (<dict>(<PyTypeObject *>Operator).tp_dict)["__call__"] = function
+    PyType_Modified(<PyTypeObject *>Operator)
+
+
 def find_op(name, /):
     """The operator of this name, "namespace::name" or "namespace::name.overload", or None."""
     cdef const ndp_op *op = ndp_registry_find(c_text(name, "name"))
@@ -145,7 +163,7 @@ def find_op(name, /):
 
 cdef public object ndpy_take_detour(op, int detour, int route, args):
     if detour == NDPY_DETOUR_AUTOGRAD:
-        return glue("_autograd").call(op, args)
+        return glue("_torch_autograd").call(op, args, route != NDP_ROUTE_CALL)
     if route != NDP_ROUTE_CALL:
         raise RuntimeError(
             f"{op.name}: call_with_key and redispatch cannot be traced; call the operator itself")
