@@ -84,11 +84,14 @@ def _pack(op: Operator, args: Sequence[Any]) -> bytes:
 
 
 def _jax_dtype(op: Operator, name: str, dtype: Any) -> Any:
-    ours = DType(dtype)
-    if ours.bits < 8 or ours.lanes > 1 or not hasattr(jnp, ours.name):
+    try:
+        ours = DType(dtype)
+    except TypeError:  # that of a random key, say
+        ours = None
+    if ours is None or ours.bits < 8 or ours.lanes > 1 or not hasattr(jnp, ours.name):
         raise BufferError(
-            f"{op.name}: {name} has dtype {ours}, which cannot pass through jax.ffi; use a dtype "
-            "of JAX's that has at least 8 bits"
+            f"{op.name}: {name} has dtype {dtype}, which cannot pass through jax.ffi; use a "
+            "numeric dtype of JAX's that has at least 8 bits"
         )
     theirs = jnp.dtype(ours.name)
     if (narrow := jax.dtypes.canonicalize_dtype(theirs)) != theirs:
@@ -115,6 +118,8 @@ def _check(op: Operator, args: Sequence[Any]) -> None:
                     f"{op.name}: {param.name} has the symbolic shape {x.shape}; trace it with "
                     "concrete sizes"
                 )
+        elif isinstance(x, jax.core.Tracer):
+            raise TypeError(f"{op.name}: {param.name} is a {jax.typeof(x)}, expected an array")
     for param, value in zip(schema.args, args, strict=True):
         items: list[Any] = []
         map_items(items.append, value)

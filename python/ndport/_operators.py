@@ -27,11 +27,15 @@ __all__ = [
 
 
 def _call(self: Operator, /, *args: object, **kwargs: object) -> object:
-    # torch.compile reads this in place of a call that it cannot trace, and reports the message.
+    """What torch.compile reads in place of a call, which it cannot follow into the extension."""
     if "torch._dynamo" in sys.modules:
-        sys.modules["torch._dynamo"].graph_break(
-            msg="an ndport operator is traced only after its register_torch(); call that first"
-        )
+        break_graph = sys.modules["torch._dynamo"].graph_break
+        if self._in_graph is None:
+            break_graph(msg="an ndport operator is traced only after its register_torch()")
+        elif args and isinstance(args[0], sys.modules["numpy"].ndarray):
+            break_graph(msg="an ndport operator is traced only on torch tensors, not NumPy's")
+        else:
+            return self._in_graph(*args, **kwargs)
     return self(*args, **kwargs)
 
 

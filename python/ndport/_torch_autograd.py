@@ -38,6 +38,8 @@ def _prepared(grad: Any, align: int) -> Any:
     """
     if not _differentiable(grad):
         return None
+    if grad.layout is not torch.strided:
+        grad = grad.to_dense()
     if (
         grad._is_zerotensor()
         or grad.is_neg()

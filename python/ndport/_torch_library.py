@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -177,10 +178,25 @@ def _custom_op_of(op: Operator) -> _CustomOp:
         return found
 
 
+class _InGraph:
+    """Dynamo records a call to this, and makes it on fake tensors, which brings it to `call`.
+
+    Dynamo would not see the overloads of an operator that it recorded itself, and would not tell
+    one closure from another.
+    """
+
+    def __init__(self, op: Operator) -> None:
+        self.op = op
+        self.__name__ = re.sub(r"\W+", "_", op.name)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self.op(*args, **keywords)
+
+
 def register(op: Operator) -> Any:
     custom = _custom_op_of(op)
-    # Dynamo then calls the operator on fake tensors, which brings it to `call`.
-    torch.compiler.allow_in_graph(op)
+    if op._in_graph is None:
+        op._in_graph = torch.compiler.allow_in_graph(_InGraph(op))
     return custom.overload
 
 
@@ -197,8 +213,8 @@ def call(op: Operator, args: list[Any]) -> Any:
         )
     # To register an operator is to ask for its backward to be traced too.
     if _CustomOp not in op._extras and not _torch_autograd.thread.in_backward:
-        require_declared(op, "torch's tracer")
         if mode := recorder(tensors):
+            require_declared(op, "torch's tracer")
             raise RuntimeError(
                 f"{op.name}: cannot run under {mode}, which would not see the kernel; call the "
                 "operator's register_torch() first"

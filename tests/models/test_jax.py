@@ -1,5 +1,7 @@
 """Operators under JAX's transforms."""
 
+import re
+import struct
 from pathlib import Path
 
 import jax
@@ -11,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ndport as nd
 
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 X = np.array([0.5, -1.0, 2.0], np.float32)
 DTYPES = [
     dtype.name
@@ -174,6 +177,7 @@ def test_errors_reach_the_caller(seen, define):
         (lambda op, x: op(x, "2"), TypeError, "k is of type str"),
         (lambda op, x: op(x, x[0]), TypeError, "k is traced.*static_argnames"),
         (lambda op, x: op(x.astype(jnp.int4)), BufferError, "x has dtype int4.*at least 8 bits"),
+        (lambda op, x: op(jax.random.key(x[0].astype(int))), BufferError, "x has dtype key"),
         (lambda op, x: op.call_with_key("CPU", x), RuntimeError, "call the operator itself"),
     ],
 )
@@ -227,6 +231,46 @@ def test_a_layer_is_not_left_out_in_silence(scale):
         assert_array_equal(jax.jit(scale)(X), 2 * X)
 
 
+def record(tag, length=0, index=0):
+    return struct.pack("=IIq", tag, length, index)
+
+
+TENSOR, FLOAT, STR, LIST = 1, 3, 5, 8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (record(TENSOR), "malformed"),
+        (record(TENSOR, index=1) + record(FLOAT), "malformed"),
+        (record(LIST, 1, 0) + record(FLOAT), "malformed"),
+        (record(LIST, 9, 2) + record(FLOAT), "malformed"),
+        (record(TENSOR) + record(STR, 16, 2) + bytes(16), "malformed"),
+        (record(TENSOR) + record(STR, 1, 0), "malformed"),
+        (record(TENSOR) + record(TENSOR), "k is"),
+    ],
+)
+def test_a_damaged_program_gives_an_error(scale, arguments, message):
+    name = re.search(r"seen::scale#\w+", jax.jit(scale).lower(X).as_text())[0]
+    call = jax.ffi.ffi_call("ndport_call", X)
+    assert_array_equal(call(X, operator=name, arguments=record(TENSOR) + record(FLOAT)), 0 * X)
+    with pytest.raises(Exception, match=f"seen::scale: .*{message}"):
+        call(X, operator=name, arguments=arguments).block_until_ready()
+    with pytest.raises(Exception, match="seen::scale#0 is not an operator that this process"):
+        call(X, operator="seen::scale#0", arguments=arguments).block_until_ready()
+
+
+@pytest.mark.gpu
+def test_a_cuda_kernel_runs_on_xlas_stream():
+    if not any(device.platform == "gpu" for device in jax.devices()):
+        pytest.skip("needs a JAX that has a CUDA GPU")
+    demo = nd.load_inline((EXAMPLES / "rmsnorm.cpp").read_text(), language="c++")
+    nd.load_inline((EXAMPLES / "cuda_rmsnorm.cu").read_text(), language="cuda")
+    x, weight = jnp.arange(64.0).reshape(4, 16), jnp.ones(16)
+    ours = jax.jit(lambda x: demo.rms_norm(x + 1, weight) * 2)(x)
+    assert_allclose(ours, 2 * (x + 1) / jnp.sqrt(((x + 1) ** 2).mean(1, keepdims=True)), rtol=1e-4)
+
+
 SEVERAL_DEVICES = """
     import sys, numpy as np, jax, jax.numpy as jnp, ndport as nd
     from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
@@ -253,5 +297,4 @@ SEVERAL_DEVICES = """
 
 
 def test_several_devices(run_python):
-    source = Path(__file__).parents[2] / "docs/examples/rmsnorm.cpp"
-    run_python(SEVERAL_DEVICES.format(source=str(source)))
+    run_python(SEVERAL_DEVICES.format(source=str(EXAMPLES / "rmsnorm.cpp")))

@@ -77,6 +77,7 @@ def test_results_need_not_be_declared_or_be_tensors(define):
         lambda y: y.sgn().sum(),
         lambda y: torch.stack([y, y], 1).square().sum(),
         lambda y: torch.cat([torch.ones(1), y]).square().sum(),
+        lambda y: y.gather(0, torch.tensor([2]), sparse_grad=True).sum(),
         lambda y: (torch.complex(y, y).conj() * 2j).real.sum(),
     ],
 )
@@ -88,7 +89,7 @@ def test_gradients_arrive_fit_for_a_kernel(define, loss):
     )
     x = leaf(3, dtype=torch.float32)
     ours, theirs = (torch.autograd.grad(loss(y), x)[0] for y in (twice(x), 2 * x))
-    assert ours.tolist() == theirs.clone().tolist()
+    assert ours.tolist() == theirs.to_dense().clone().tolist()
 
 
 def test_without_a_backward_the_call_is_refused(seen):

@@ -80,6 +80,27 @@ def test_a_size_may_come_from_arithmetic_on_an_argument(define):
     assert backend.frame_count == 1
 
 
+def test_overloads_are_picked_by_name(define):
+    op = define("f(Tensor{T [n]} x) -> Tensor{T [n]}", np.negative)
+    for each in (op, define("f.square(Tensor{T [n]} x) -> Tensor{T [n]}", np.square)):
+        each.register_torch()
+    x = torch.tensor([3.0])
+    assert compiled(lambda x: torch.cat([op.default(x), op.square(x)]))(x).tolist() == [-3, 9]
+    assert compiled(op)(x).tolist() == [-3]
+
+
+def test_numpy_arrays_stay_numpys(seen):
+    seen.scale.register_torch()
+    result = torch.compile(lambda x: seen.scale(x + 1), backend="eager")(np.ones(2, np.float32))
+    assert (type(result), result.tolist()) == (np.ndarray, [4, 4])
+
+
+def test_a_float_may_change_from_call_to_call(product):
+    product.register_torch()
+    f = compiled(lambda x, k: product(x, x, k=k), dynamic=True)
+    assert [f(torch.ones(2), k)[0].item() for k in (0.5, 2.0, 3.0)] == [0.5, 2, 3]
+
+
 def test_a_backward_registers_the_operators_that_it_calls(define, seen):
     op = define(
         "twice(Tensor{T [n]} x) -> Tensor{T [n]}",
@@ -106,6 +127,23 @@ def test_written_arguments(multiply_):
     assert x.tolist() == [0, 2, 4, 6]
     f = compiled(lambda x, y: multiply_(x.sin(), y))
     assert_same_with_gradients(f, lambda x, y: x.sin() * y, leaf(3), leaf(3))
+
+
+def test_written_lists_and_keywords(define):
+    def kernel(xs, absent, dtype, out):
+        for x in (*xs, out):
+            x += 3
+        return np.ones((), str(dtype))
+
+    op = define(
+        "fill(Tensor(a!)[] xs, Tensor(b!)? absent, ScalarType d=int8, *, Tensor(c!) out)"
+        " -> Tensor{d []}",
+        kernel,
+    )
+    op.register_torch()
+    tensors = [torch.zeros(1) for _ in range(3)]
+    assert compiled(lambda *xs: op(xs[:2], None, out=xs[2]))(*tensors).dtype == torch.int8
+    assert torch.cat(tensors).tolist() == [3, 3, 3]
 
 
 def test_every_type_of_argument_reaches_the_kernel(every_type):
@@ -159,7 +197,7 @@ def test_an_unregistered_operator_breaks_the_graph(product, seen):
     assert_same_with_gradients(f, lambda x, y: x.sin() * y + x, leaf(3), leaf(3))
     whole = compiled(lambda x: seen.scale(x))
     assert seen.scale.__call__(torch.ones(1), k=3).item() == 3
-    with pytest.raises(RuntimeError, match=r"register_torch\(\); call that first"):
+    with pytest.raises(RuntimeError, match=r"only after its register_torch\(\)"):
         whole(torch.ones(2))
     seen.scale.register_torch()
     assert whole(torch.ones(2)).tolist() == [2, 2]

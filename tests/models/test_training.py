@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch._inductor.config
 from numpy.testing import assert_allclose
+from torch._dynamo.utils import counters
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
@@ -24,10 +25,14 @@ def assert_same_training(ours, theirs):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_torch(compiled):
     train = runpy.run_path(f"{EXAMPLES}/train_torch.py")["train"]
+    counters.clear()
     # Probing the CPU and compiling its vector headers would take inductor a minute.
     quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
     with torch._inductor.config.patch(quick):
         assert_same_training(train(compiled=compiled), train(torch.nn.RMSNorm))
+    # This cache knows nothing of the backward, so it would give another process an old one.
+    assert not counters["aot_autograd"]["autograd_cache_saved"]
+    assert not counters["aot_autograd"]["autograd_cache_hit"]
 
 
 def test_jax():

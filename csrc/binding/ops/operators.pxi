@@ -22,6 +22,7 @@ cdef class Operator:
 
     cdef ndpy_operator state
     cdef readonly dict _extras  # what autograd and tracing keep for each operator
+    cdef public object _in_graph  # what torch.compile records in its place, or None
     cdef object __weakref__
 
     def __cinit__(self, token=None):
@@ -98,8 +99,6 @@ cdef class Operator:
         # As properties, the first two would also be found on the class, and mislead inspect.
         if name == "__signature__":
             return glue("_schema").schema_of(self).signature()
-        if name == "__module__":  # torch.compile asks
-            return "ndport"
         if name == "__name__":
             return self.name.partition("::")[2]
         return overload_of(self, name)
