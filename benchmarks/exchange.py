@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ def cases() -> Iterator[Case]:
         "convert": nd.convert,
         "np_from_dlpack": np.from_dlpack,
         "tvm_from_dlpack": tvm_ffi.from_dlpack,
+        "jax_from_dlpack": jax.dlpack.from_dlpack,
         "from_numpy": torch.from_numpy,
         "array": array,
         "tensor": torch.ones(4, 4),
@@ -58,6 +60,12 @@ def cases() -> Iterator[Case]:
         {"torch.from_numpy": "from_numpy(array)"},
         names,
         1,
+    )
+    yield Case(
+        'convert(tensor, "jax")',
+        "convert(tensor, 'jax')",
+        {"jax.dlpack.from_dlpack": "jax_from_dlpack(tensor)"},
+        names,
     )
     export = "{}.__dlpack__(max_version=(1, 0))".format
     peers = {"NumPy": export("array"), "tvm_ffi": export("theirs")}

@@ -56,6 +56,38 @@ cdef public int ndpy_check_jax_dtype(DLDataType dtype) except -1:
     return 0
 
 
+# jaxlib's own import, which takes a fraction of the time of the public function around it. It is
+# private, so it must first agree with that function on a probe. None: untried. False: unusable.
+cdef object jax_importer = None
+
+
+cdef object import_with_jaxlib(tuple importer, NDArray array):
+    # The backend is asked for each time, as it can be replaced.
+    function, get_backend = importer
+    device = get_backend("cpu").device_from_local_hardware_id(0)
+    return function(ndpy_export_capsule(array.array, False, False), device, None, None)
+
+
+cdef tuple jax_array_traits(x):
+    return type(x), x.aval, x.sharding, x.committed, x.unsafe_buffer_pointer()
+
+
+cdef bint has_jax_importer(jax) except -1:
+    global jax_importer
+    if jax_importer is None:
+        try:
+            importer = (jax._src.lib._jax.dlpack_managed_tensor_to_buffer,
+                        jax._src.xla_bridge.get_backend)
+            probe = zeros((2, 3))
+            with jax.ensure_compile_time_eval():
+                agrees = (jax_array_traits(import_with_jaxlib(importer, probe))
+                          == jax_array_traits(jax.dlpack.from_dlpack(probe)))
+        except Exception:
+            agrees = False
+        jax_importer = importer if agrees and not wants_safe_readers() else False
+    return jax_importer is not False
+
+
 cdef public object ndpy_write_jax(ndp_loan *loan):
     import jax
     if loan.array.tensor.dtype.bits < 8:
@@ -65,4 +97,7 @@ cdef public object ndpy_write_jax(ndp_loan *loan):
             return jax.device_put(padded, jax.local_devices(backend="cpu")[0])
     # JAX asks for a legacy capsule, and never writes.
     loan.array.flags |= NDP_F_LEGACY_OK
-    return jax.dlpack.from_dlpack(ndpy_wrap_loan(loan))
+    cdef NDArray array = ndpy_wrap_loan(loan)
+    if not ndp_device_equal(loan.array.tensor.device, NDP_CPU) or not has_jax_importer(jax):
+        return jax.dlpack.from_dlpack(array)
+    return import_with_jaxlib(jax_importer, array)

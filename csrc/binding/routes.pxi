@@ -9,6 +9,10 @@ cdef object loaded(str module, str name):
     return getattr(sys.modules.get(module), name, None)
 
 
+cdef bint wants_safe_readers() except -1:
+    return os.environ.get("NDPORT_SAFE_READERS", "0") not in ("", "0")
+
+
 cdef bint derives(cls, base) except -1:
     # Some metaclasses, such as jax.Array's, claim more than their real subclasses.
     return base is not None and base in cls.__mro__

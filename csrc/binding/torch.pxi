@@ -257,7 +257,7 @@ cdef str settle_torch_reader():
     global torch_reader_state
     if not torch_lock.acquire(False):
         return torch_reader_state or "safe (the fast route is being checked)"
-    if os.environ.get("NDPORT_SAFE_READERS", "0") not in ("", "0"):
+    if wants_safe_readers():
         doubt = "NDPORT_SAFE_READERS is set"
     else:
         try:

@@ -138,3 +138,23 @@ def test_targets_by_example_and_by_type():
     for target in (theirs, type(theirs), jax.Array):
         assert isinstance(nd.convert(torch.ones(2), target), jax.Array)
     assert nd.Device(theirs.device) == nd.Device("cpu")
+
+
+@pytest.mark.parametrize(
+    ("prelude", "public_calls"),
+    [
+        ("pass", 0),
+        ("os.environ['NDPORT_SAFE_READERS'] = '1'", 1),
+        ("del jax._src.xla_bridge.get_backend; public = lambda x: 'public'", 1),
+    ],
+)
+def test_jaxlib_is_called_directly_only_if_that_proves_itself(run_python, prelude, public_calls):
+    code = f"""
+        import os, jax, ndport as nd
+        calls, public = [], jax.dlpack.from_dlpack
+        {prelude}
+        jax.dlpack.from_dlpack = lambda x: calls.append(x.shape) or public(x)
+        nd.convert(nd.ones(7), "jax")
+        print(calls.count((7,)))
+    """
+    assert int(run_python(code).stdout) == public_calls
