@@ -170,8 +170,8 @@ INLINE int32_t narrow(int32_t bits, codec c, bool nan_is_zero) {
 }
 
 /* One loop for each answer to `nan_is_zero`, so that neither tests it. */
-#define SMALL_LOOP(convert, from, to)                                                              \
-    LOOP(convert##_small) {                                                                        \
+#define SMALL_LOOP(name, convert, from, to)                                                        \
+    LOOP(name) {                                                                                   \
         const codec c = make_codec(constants->small.format, constants->small.saturate);            \
         if (constants->small.format.specials == NDP_NAN_ZERO) {                                    \
             EACH(from, to, convert(x, c, true))                                                    \
@@ -179,8 +179,52 @@ INLINE int32_t narrow(int32_t bits, codec c, bool nan_is_zero) {
             EACH(from, to, convert(x, c, false))                                                   \
         }                                                                                          \
     }
-SMALL_LOOP(widen, uint8, int32)
-SMALL_LOOP(narrow, int32, uint8)
+SMALL_LOOP(widen_by_arithmetic, widen, uint8, int32)
+SMALL_LOOP(narrow_small, narrow, int32, uint8)
+
+#ifdef HALF_COUNT
+enum { HALF_BLOCK = 64 };
+
+/* A code whose fields are moved to float16's places is its own value, subnormals included, times
+   a power of two. That takes 16-bit lanes, and the hardware does the rest. */
+INLINE void widen_by_halves(float32_s *restrict out, const uint8_t *restrict in, size_t count,
+                            ndp_format format, bool nan_is_zero) {
+    const codec c = make_codec(format, false);
+    const int16_t sign = (int16_t)c.sign, largest = (int16_t)c.largest;
+    const int16_t place = (int16_t)(1024 >> format.mantissa_bits);
+    const float scale = float_of((127 + 15 - format.bias) << 23);
+    for (size_t done = 0; done < count; done += HALF_BLOCK) {
+        _Alignas(NDP_LINE) int16_t halves[HALF_BLOCK];
+        for (size_t i = 0; i < HALF_BLOCK; i++) {
+            const int16_t code = in[done + i], magnitude = code & (sign - 1);
+            const int16_t special =
+                nan_is_zero ? -(code == sign) & 0x7e00 : -(magnitude > largest) & 0x7c00;
+            halves[i] = (int16_t)(magnitude * place | special | ((sign - 1 - code) & 0x8000));
+        }
+        for (size_t i = 0; i < HALF_BLOCK; i += HALF_COUNT) {
+            float values[HALF_COUNT];
+            widen_halves(values, halves + i);
+            for (size_t k = 0; k < HALF_COUNT; k++) out[done + i + k] = values[k] * scale;
+        }
+    }
+}
+#endif
+
+LOOP(widen_small) {
+    size_t done = 0;
+#ifdef HALF_COUNT
+    const ndp_format format = constants->small.format;
+    /* float16 has no numbers in its top exponent. */
+    if (format.exponent_bits < 5 || format.specials == NDP_IEEE) done = count & -(size_t)HALF_BLOCK;
+    if (format.specials == NDP_NAN_ZERO)
+        widen_by_halves(out, in, done, format, true);
+    else
+        widen_by_halves(out, in, done, format, false);
+#endif
+    if (done < count)
+        widen_by_arithmetic((int32_s *)out + done, (const uint8_t *)in + done, count - done,
+                            constants);
+}
 
 #ifdef HALF_COUNT
 #define HALF_LOOP(convert, from, to)                                                               \
