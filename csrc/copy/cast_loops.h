@@ -191,15 +191,18 @@ INLINE void widen_by_halves(float32_s *restrict out, const uint8_t *restrict in,
                             ndp_format format, bool nan_is_zero) {
     const codec c = make_codec(format, false);
     const int16_t sign = (int16_t)c.sign, largest = (int16_t)c.largest;
+    const int16_t infinite = (int16_t)c.infinite;
     const int16_t place = (int16_t)(1024 >> format.mantissa_bits);
     const float scale = float_of((127 + 15 - format.bias) << 23);
     for (size_t done = 0; done < count; done += HALF_BLOCK) {
         _Alignas(NDP_LINE) int16_t halves[HALF_BLOCK];
         for (size_t i = 0; i < HALF_BLOCK; i++) {
             const int16_t code = in[done + i], magnitude = code & (sign - 1);
-            const int16_t special =
-                nan_is_zero ? -(code == sign) & 0x7e00 : -(magnitude > largest) & 0x7c00;
-            halves[i] = (int16_t)(magnitude * place | special | ((sign - 1 - code) & 0x8000));
+            const int16_t special = !nan_is_zero && magnitude == infinite ? 0x7c00 : 0x7e00;
+            const int16_t number = (int16_t)(magnitude * place);
+            const int16_t half =
+                (nan_is_zero ? code == sign : magnitude > largest) ? special : number;
+            halves[i] = (int16_t)(half | ((sign - 1 - code) & 0x8000));
         }
         for (size_t i = 0; i < HALF_BLOCK; i += HALF_COUNT) {
             float values[HALF_COUNT];
