@@ -401,8 +401,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     static bool (*const views[])(ndp_loan *, const listing *) = {
         index_view, permute_view, broadcast_view, reshape_view, retype_view};
-    /* Behind a handle, byte_offset is all that there is before the first element. */
-    viewable &= oddity % 32 != 5 || !ndp_has_negative_stride(&loan.array);
     for (int made = 0; viewable && made < 4 && next < end; made++) {
         listing before;
         const bool small = list(&loan.array, &before);

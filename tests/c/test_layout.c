@@ -109,6 +109,15 @@ static void extreme_slices_neither_overflow_nor_split_a_byte(void) {
     CHECK_FAILS(slice(1, 8, 1), NDP_VALUE_ERROR, "inside a byte");
 }
 
+static void a_view_behind_a_handle_keeps_a_valid_offset(void) {
+    const int64_t strides[] = {-9, INT64_MAX - 4};
+    for (int i = 0; i < 2; i++) {
+        const DLTensor tensor = {memory, {kDLOpenCL, 0}, 1, U8, DIMS(2), DIMS(strides[i]), 8};
+        CHECK_OK(ndp_loan_describe(&loan, &tensor, 0, &error));
+        CHECK_FAILS(slice(1, 2, 1), NDP_VALUE_ERROR, "byte_offset");
+    }
+}
+
 static void impossible_views_say_why(void) {
 #define REFUSES(call, words)                                                                       \
     CHECK_OK(describe(2, DIMS(2, 3), DIMS(1, 2), F32, 0));                                         \
@@ -132,6 +141,7 @@ int main(void) {
     RUN(a_layout_too_tangled_to_decide_counts_as_overlapping);
     RUN(spans_that_only_touch_do_not_meet);
     RUN(extreme_slices_neither_overflow_nor_split_a_byte);
+    RUN(a_view_behind_a_handle_keeps_a_valid_offset);
     RUN(impossible_views_say_why);
     RUN(a_span_of_byte_strides_includes_the_whole_last_item);
 }
