@@ -36,7 +36,8 @@ def isolated(test):
     @functools.wraps(test)
     def run(run_python, **arguments):
         code = f"import {module}; {module}.{test.__name__}.__wrapped__(**{arguments!r})"
-        assert "Exception ignored" not in run_python(code, NDPORT_TEST_NATIVE=path).stderr
+        reports = run_python(code, NDPORT_TEST_NATIVE=path).stderr
+        assert "Exception ignored" not in reports, reports
 
     fixture = inspect.Parameter("run_python", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     run.__signature__ = inspect.Signature([fixture, *inspect.signature(test).parameters.values()])
