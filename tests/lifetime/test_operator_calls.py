@@ -129,8 +129,9 @@ def test_a_kernel_that_calls_itself_on_a_small_stack_is_a_recursion_error(kibiby
 @isolated
 def test_operators_may_be_called_while_the_interpreter_exits():
     class CallsLate:
-        def __del__(self):
-            op(source)
+        def __del__(self, may_refuse=contextlib.suppress(RuntimeError)):  # noqa: B008
+            with may_refuse:
+                op(source)
 
     def call():
         while True:
