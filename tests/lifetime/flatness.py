@@ -11,7 +11,7 @@ import ndport as nd
 from lifetime.library import native
 
 MILLION = 1_000_000
-# For routes that take over 5 microseconds a call. A leak of one object still shows many times over.
+# For routes that take several microseconds a call. A leak of one object a call still shows.
 FEWER = MILLION if os.environ.get("NDPORT_LONG_TESTS") == "1" else 10_000
 
 

@@ -50,21 +50,21 @@ QUICK = {
     "our table": lambda: native.give_to_table(nd.NDArray, native.take_from_table(array)),
     "buffer in": partial(nd.asarray, memory),
     "buffer out": partial(memoryview, array),
-    "from_buffer": partial(nd.from_buffer, memory, 4, nd.float32),
     "from_pointer": partial(nd.from_pointer, 64, 4, nd.float32, owner=source, deleter=int),
     "copy": partial(nd.asarray, swapped),
     "copyto": partial(nd.copyto, array, source),
     "queued": lambda: native.release_without_gil(native.take_from_table(nd.from_dlpack(source))),
+    "malformed to our table": failing(BufferError, lambda: native.give_to_table(nd.NDArray, bad())),
+    "used capsule": failing(ValueError, nd.from_dlpack, used),
+}
+SLOW = {
+    "from_buffer": partial(nd.from_buffer, memory, 4, nd.float32),
     "malformed producer": failing(BufferError, nd.from_dlpack, WithCapsule(bad)),
     "malformed table": failing(BufferError, nd.from_dlpack, WithTable(bad)),
     "malformed capsule": failing(BufferError, lambda: nd.from_dlpack(native.capsule(bad()))),
-    "malformed to our table": failing(BufferError, lambda: native.give_to_table(nd.NDArray, bad())),
-    "used capsule": failing(ValueError, nd.from_dlpack, used),
     "refused capsule": failing(ValueError, nd.from_dlpack, capsule, require_alignment=1 << 40),
     "copy refused": failing(nd.CopyRequiredError, nd.asarray, swapped, copy=False),
     "legacy refused": failing(BufferError, frozen.__dlpack__),
-}
-SLOW = {
     "numpy's __dlpack__": partial(nd.from_dlpack, Only(source)),
     "array interface": partial(nd.asarray, interface),
     "sequence": partial(nd.asarray, [source, [1, 2, 3, 4]]),

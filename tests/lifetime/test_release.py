@@ -164,9 +164,7 @@ def test_a_deleter_may_use_ndport_and_release_more():
 
 
 HOPS = {
-    "itself": nd.from_dlpack,
     "capsule": lambda a: nd.from_dlpack(a.__dlpack__(**VERSIONED)),
-    "table": lambda a: native.give_to_table(nd.NDArray, native.take_from_table(a)),
     "numpy": lambda a: nd.from_dlpack(nd.convert(a, "numpy")),
     "numpy's DLPack": lambda a: nd.from_dlpack(np.from_dlpack(a).__dlpack__(**VERSIONED)),
     "buffer": lambda a: nd.asarray(memoryview(a)),

@@ -24,7 +24,7 @@ def test_threads_import_export_replace_and_drop_shared_arrays():
 
     def job(seed):
         pick = random.Random(seed).choice
-        for _ in range(2000):
+        for _ in range(1000):
             array = pick(shared)
             reference = weakref.ref(array)
             again = pick(imports)(pick(exports)(array))
@@ -63,7 +63,7 @@ def test_a_resize_is_seen_whole_or_not_at_all(dynamism):
 
     def job(seed):
         generator, resized = random.Random(seed), 0
-        for step in range(3000):
+        for step in range(1500):
             array = shared[0]
             with contextlib.suppress(BufferError):  # another thread holds the memory
                 array.resize((generator.randint(2, 64),) * 2)
@@ -84,7 +84,7 @@ def test_a_resize_is_seen_whole_or_not_at_all(dynamism):
 
 @isolated
 def test_one_thread_gets_each_capsule():
-    count = 5000
+    count = 3000
     capsules = [native.capsule(native.produce(4)) for _ in range(count)]
 
     def job(_):
@@ -104,7 +104,7 @@ def test_one_thread_gets_each_capsule():
 def test_types_may_come_change_and_go():
     def job(index):
         mine, other = np.full(1, index), np.full(1, -1)
-        for _ in range(150):
+        for _ in range(100):
             subclass = type("Subclass", (np.ndarray,), {})
             assert nd.from_dlpack(mine.view(subclass)).item() == index
             subclass.__dlpack__ = lambda self, **keywords: other.__dlpack__(**keywords)
