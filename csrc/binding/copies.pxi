@@ -65,7 +65,7 @@ def copyto(dst, src, *, casting="same_kind", saturate=False):
     """Copies src into dst. Each may be any framework's array, and src anything asarray() takes.
 
     src is broadcast, and cast as far as casting allows, which means what it does in NumPy. The two
-    may overlap. With saturate, a float that is too large becomes the largest finite value.
+    may overlap. With saturate, values are first clipped to dst's finite range.
     """
     cdef ndp_loan target, source
     cdef ndpy_needs needs

@@ -159,7 +159,7 @@ cdef class NDArray:
         """A copy cast to any dtype. Elements of fewer than 8 bits come out packed.
 
         Integers wrap; floats become integers by truncating and clamping, and NaN becomes 0.
-        With saturate, a float that is too large becomes the largest finite value. With
+        With saturate, values are first clipped to the dtype's finite range. With
         copy=False, this array is returned if it already has the dtype and order.
         """
         cdef DLDataType target = parse_dtype(dtype)

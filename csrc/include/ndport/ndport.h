@@ -83,7 +83,8 @@ ndp_status ndp_from_dlpack_legacy(DLManagedTensor *managed, const ndp_requiremen
 ndp_status ndp_to_dlpack(const ndp_array *array, DLManagedTensorVersioned **out, ndp_error *error);
 ndp_status ndp_to_dlpack_legacy(const ndp_array *array, DLManagedTensor **out, ndp_error *error);
 
-/* An option of ndp_copy: floats too large for the destination become its largest finite value. */
+/* An option of ndp_copy: values, integers and infinities included, are first clipped to the
+   destination's finite range. */
 #define NDP_COPY_SATURATE 1u
 
 /* Copies `source` into `destination`, broadcasting and casting as needed; the two may overlap.
