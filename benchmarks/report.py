@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -77,6 +78,7 @@ def publish(results: dict[str, list[Result]]) -> None:
         if rows:
             replace_block(page, group, table(rows))
     if "exchange" in results and "operators" in results:
-        rows = results["exchange"] + results["operators"]
+        calls = [replace(row, name=f"kernel call, {row.name}") for row in results["operators"]]
+        rows = results["exchange"] + calls
         headline = [row for row in rows if row.target and row.seconds["ours"] < 1e-4]
         draw_chart(headline, ROOT / "docs" / "ratios.png")
