@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ndport._schema import schema_of
+from ndport._nested import sides_of
 
 if TYPE_CHECKING:
     from ndport._operators import Operator
@@ -45,8 +45,7 @@ def register_backward(op: Operator, backward: Callable[..., Any]) -> None:
             f"{op.name}: backward is {type(backward).__name__}, expected a function "
             "backward(grads, args, results)"
         )
-    schema = schema_of(op)
-    if not all(any(p.holds_tensors for p in side) for side in (schema.args, schema.results)):
+    if not all(side.places for side in sides_of(op)):
         raise ValueError(
             f"{op.name}: a backward needs a tensor argument and a tensor result (a written "
             f"argument counts once it is returned), but the schema is {op.schema}"
@@ -72,46 +71,48 @@ def backward_of(op: Operator, way_out: str) -> Backward:
     return backward
 
 
-def gradients(op: Operator, returned: Any, args: Sequence[Any], array_type: type) -> list[Any]:
+def gradients(op: Operator, returned: Any, args: Sequence[Any], array_type: type[Any]) -> list[Any]:
     """Checks what a backward returned, and gives a gradient or None for each tensor in `args`."""
-    found: list[Any] = []
-
-    def take(name: str, gradient: Any, arg: Any) -> None:
-        if isinstance(arg, list):
-            items = [None] * len(arg) if gradient is None else gradient
-            if not isinstance(items, list | tuple) or len(items) != len(arg):
-                raise TypeError(
-                    f"{op.name}: the backward gave {_described(gradient)} for {name}, expected "
-                    f"None or a list of {len(arg)}"
-                )
-            for index, pair in enumerate(zip(items, arg, strict=True)):
-                take(f"{name}[{index}]", *pair)
-        elif arg is not None:
-            found.append(gradient)
-            if gradient is None:
-                return
-            if not isinstance(gradient, array_type):
-                raise TypeError(
-                    f"{op.name}: the backward gave {_described(gradient)} for {name}, expected "
-                    f"None or the caller's array type, {array_type.__name__}"
-                )
-            got = tuple(gradient.shape)  # type: ignore[attr-defined]
-            if got != tuple(arg.shape):
-                raise ValueError(
-                    f"{op.name}: the backward gave a gradient of shape {got} for {name}, expected "
-                    f"its own shape, {tuple(arg.shape)}"
-                )
-
-    wanted = [(p.name, x) for p, x in zip(schema_of(op).args, args, strict=True) if p.holds_tensors]
-    given = returned if isinstance(returned, list | tuple) else [returned]
-    if len(given) != len(wanted):
+    side = sides_of(op)[0]
+    given = returned if isinstance(returned, (list, tuple)) else [returned]
+    if len(given) != len(side.places):
+        names = ", ".join(side.params[index].name for index in side.places)
         raise TypeError(
             f"{op.name}: the backward returned {_described(returned)}, expected one gradient or "
-            f"None for each tensor argument: ({', '.join(name for name, _ in wanted)})"
+            f"None for each tensor argument: ({names})"
         )
-    for (name, arg), gradient in zip(wanted, given, strict=True):
-        take(name, gradient, arg)
+    found: list[Any] = []
+    for index, gradient in zip(side.places, given, strict=True):
+        _collect(op, side.params[index].name, gradient, args[index], array_type, found)
     return found
+
+
+def _collect(
+    op: Operator, name: str, gradient: Any, arg: Any, array_type: type[Any], found: list[Any]
+) -> None:
+    if type(arg) is list:
+        items = [None] * len(arg) if gradient is None else gradient
+        if not isinstance(items, list | tuple) or len(items) != len(arg):
+            raise TypeError(
+                f"{op.name}: the backward gave {_described(gradient)} for {name}, expected None "
+                f"or a list of {len(arg)}"
+            )
+        for index, item in enumerate(items):
+            _collect(op, f"{name}[{index}]", item, arg[index], array_type, found)
+    elif arg is not None:
+        found.append(gradient)
+        if gradient is None:
+            return
+        if not isinstance(gradient, array_type):
+            raise TypeError(
+                f"{op.name}: the backward gave {_described(gradient)} for {name}, expected None "
+                f"or the caller's array type, {array_type.__name__}"
+            )
+        if gradient.shape != arg.shape:
+            raise ValueError(
+                f"{op.name}: the backward gave a gradient of shape {tuple(gradient.shape)} for "
+                f"{name}, expected its own shape, {tuple(arg.shape)}"
+            )
 
 
 def _described(value: Any) -> str:

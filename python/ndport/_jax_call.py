@@ -16,7 +16,7 @@ from ndport._arrays import DType, convert, placeholder
 from ndport._autograd import Backward, backward_of, gradients
 from ndport._core import _xla_handlers, _xla_missed_layers, _xla_publish
 from ndport._keys import key_set
-from ndport._nested import as_returned, each_tensor, map_items, outline, refill, tensors_of
+from ndport._nested import as_returned, items_of, sides_of
 from ndport._schema import schema_of
 from ndport._tracing import pin_of, rehearse, require_declared
 
@@ -105,7 +105,7 @@ def _jax_dtype(op: Operator, name: str, dtype: Any) -> Any:
 def _check(op: Operator, args: Sequence[Any]) -> None:
     require_declared(op, "JAX")
     schema = schema_of(op)
-    for param, x in each_tensor(schema.args, args):
+    for param, x in sides_of(op)[0].each(args):
         if param.written:
             raise ValueError(
                 f"{op.name}: {param.name} is written, but under a JAX transform every array is "
@@ -121,9 +121,7 @@ def _check(op: Operator, args: Sequence[Any]) -> None:
         elif isinstance(x, jax.core.Tracer):
             raise TypeError(f"{op.name}: {param.name} is a {jax.typeof(x)}, expected an array")
     for param, value in zip(schema.args, args, strict=True):
-        items: list[Any] = []
-        map_items(items.append, value)
-        if not param.holds_tensors and any(isinstance(x, jax.core.Tracer) for x in items):
+        if not param.holds_tensors and any(isinstance(x, jax.core.Tracer) for x in items_of(value)):
             raise TypeError(
                 f"{op.name}: {param.name} is traced, expected a Python {param.type}; list it in "
                 "jit's static_argnames, or make it a Tensor in the schema"
@@ -181,7 +179,7 @@ def _with_backward(op: Operator, args: list[Any], run: Any) -> Any:
     def reverse(saved: Any, cotangents: Any) -> tuple[Any, ...]:
         operands, results = saved
         backward = backward_of(op, "or pass jax.lax.stop_gradient(x)")
-        given = refill(schema_of(op).args, args, operands)
+        given = sides_of(op)[0].refill(args, operands)
         grads = tuple(_conjugate(g) if _differentiable(g) else None for g in cotangents)
         returned = backward.function(grads, tuple(given), results and tuple(results))
         return tuple(
@@ -195,11 +193,10 @@ def _with_backward(op: Operator, args: list[Any], run: Any) -> Any:
 
 def call(op: Operator, args: list[Any]) -> Any:
     _check(op, args)
-    schema = schema_of(op)
+    schema, side = schema_of(op), sides_of(op)[0]
     # Another framework's array becomes a constant of the program, so it must not change later.
     operands = [
-        x if isinstance(x, jax.Array) else convert(x, "jax", copy=True)
-        for x in tensors_of(schema.args, args)
+        x if isinstance(x, jax.Array) else convert(x, "jax", copy=True) for x in side.tensors(args)
     ]
     # Done outside the custom derivative, so that JAX sums a replicated argument's gradients.
     axes = frozenset[Any]().union(*map(_varying, operands))
@@ -213,7 +210,7 @@ def call(op: Operator, args: list[Any]) -> Any:
     custom_call = functools.partial(
         jax.ffi.ffi_call(_TARGET, types, vmap_method="sequential", has_side_effect=not types),
         operator=_published_name(op),
-        arguments=_pack(op, refill(schema.args, args, range(len(operands)))),
+        arguments=_pack(op, side.refill(args, range(len(operands)))),
     )
 
     def run(*operands: Any) -> list[Any]:
@@ -222,7 +219,7 @@ def call(op: Operator, args: list[Any]) -> Any:
     if not types:
         return as_returned(run(*map(jax.lax.stop_gradient, operands)))
     try:
-        return as_returned(_with_backward(op, outline(schema.args, args), run)(*operands))
+        return as_returned(_with_backward(op, side.outline(args), run)(*operands))
     except TypeError as error:
         if "forward-mode" not in str(error):
             raise

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ndport._schema import Param
+from ndport._schema import Param, schema_of
+
+if TYPE_CHECKING:
+    from ndport._operators import Operator
 
 
 def map_items(function: Callable[[Any], Any], value: Any) -> Any:
@@ -15,43 +19,64 @@ def map_items(function: Callable[[Any], Any], value: Any) -> Any:
     return None if value is None else function(value)
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
-def map_tensors(
-    function: Callable[[Any], Any], params: Sequence[Param], values: Sequence[Any]
-) -> list[Any]:
-    """Every list is new, so the caller may go on to change its own."""
-    return [
-        map_items(function if param.holds_tensors else _same, value)
-        for param, value in zip(params, values, strict=True)
-    ]
-
-
-def tensors_of(params: Sequence[Param], values: Sequence[Any]) -> list[Any]:
+def items_of(value: Any) -> list[Any]:
     found: list[Any] = []
-    for param, value in zip(params, values, strict=True):
-        if param.holds_tensors:
-            map_items(found.append, value)
+    map_items(found.append, value)
     return found
 
 
-def each_tensor(params: Sequence[Param], values: Sequence[Any]) -> Iterator[tuple[Param, Any]]:
-    for param, value in zip(params, values, strict=True):
-        for tensor in tensors_of([param], [value]):
-            yield param, tensor
+class Side:
+    """The arguments of a schema, or its results. `values` has one for each of them."""
+
+    def __init__(self, params: Sequence[Param]) -> None:
+        self.params = params
+        self.places = [index for index, param in enumerate(params) if param.holds_tensors]
+
+    def each(self, values: Sequence[Any]) -> Iterator[tuple[Param, Any]]:
+        return ((self.params[i], x) for i in self.places for x in items_of(values[i]))
+
+    def tensors(self, values: Sequence[Any]) -> list[Any]:
+        return items_of([values[index] for index in self.places])
+
+    def refill(self, values: Sequence[Any], tensors: Iterable[Any]) -> list[Any]:
+        """The values with `tensors` in place of their own, of which it takes only as many as it
+        needs. Every list is new, so the caller may go on to change its own."""
+        supply = iter(tensors)
+        filled: list[Any] = map_items(lambda item: item, values)
+        for index in self.places:
+            filled[index] = map_items(lambda _: next(supply), values[index])
+        return filled
+
+    def outline(self, values: Sequence[Any]) -> list[Any]:
+        """The values without their tensors, for `refill` to put back."""
+        return self.refill(values, itertools.repeat(...))
 
 
-def outline(params: Sequence[Param], values: Sequence[Any]) -> list[Any]:
-    """The values without their tensors, which `refill` puts back."""
-    return map_tensors(lambda _: ..., params, values)
+class _PlainSide(Side):
+    """The usual one, with no list and no optional tensor, in a fraction of the time."""
+
+    def tensors(self, values: Sequence[Any]) -> list[Any]:
+        return [values[index] for index in self.places]
+
+    def refill(self, values: Sequence[Any], tensors: Iterable[Any]) -> list[Any]:
+        filled = list(values)
+        for index, tensor in zip(self.places, tensors, strict=False):
+            filled[index] = tensor
+        return filled
 
 
-def refill(params: Sequence[Param], values: Sequence[Any], tensors: Iterable[Any]) -> list[Any]:
-    """The values with `tensors` in place of their own."""
-    supply = iter(tensors)
-    return map_tensors(lambda _: next(supply), params, values)
+def _side(params: Sequence[Param]) -> Side:
+    nested = any("[" in param.type or param.type == "Tensor?" for param in params)
+    return Side(params) if nested else _PlainSide(params)
+
+
+def sides_of(op: Operator) -> tuple[Side, Side]:
+    """The arguments and the results."""
+    sides: tuple[Side, Side] | None = op._extras.get(Side)
+    if sides is None:
+        schema = schema_of(op)
+        sides = op._extras[Side] = _side(schema.args), _side(schema.results)
+    return sides
 
 
 def as_returned(results: Sequence[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ndport._arrays import convert
-from ndport._autograd import Backward, backward_of, gradients
+from ndport._autograd import backward_of, gradients
 from ndport._core import _key_names
 from ndport._keys import DispatchKey, exclude_keys
-from ndport._nested import as_returned, each_tensor, outline, refill, tensors_of
-from ndport._schema import Schema, schema_of
+from ndport._nested import as_returned, sides_of
+from ndport._schema import schema_of
 from ndport._torch_modes import hidden_from_dynamo
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+# isinstance, without a Python frame.
+_is_tensor = functools.partial(type.__instancecheck__, torch.Tensor)
 
 
 def _differentiable(x: Any) -> bool:
@@ -50,67 +53,60 @@ def _prepared(grad: Any, align: int) -> Any:
     return grad.contiguous()
 
 
-class _Node:
-    """What a call leaves for its backward. torch keeps the tensors, and checks their versions."""
+class _Recorder:
+    """What one operator's calls share."""
 
-    __slots__ = ("args", "backward", "op", "results", "schema")
-    results: list[Any]
-
-    def __init__(self, op: Operator, schema: Schema, backward: Backward, args: list[Any]) -> None:
+    def __init__(self, op: Operator) -> None:
         self.op = op
-        self.schema = schema
-        self.backward = backward
-        self.args = outline(schema.args, args)
+        self.args, self.results = sides_of(op)
+        self.writes = any(param.written for param in self.args.params)
+        self.align = max(param.align for param in (*self.args.params, *self.results.params))
+        # A class for each operator, as torch names a grad_fn after it.
+        methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
+        function: Any = type(op.name, (torch.autograd.Function,), methods)
+        # Function.apply only adds what torch.func needs, and that is refused before.
+        self.apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+    def forward(self, ctx: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
+        """`ctx` holds tensors only through save_for_backward, which checks their versions, frees
+        them after use and makes no cycle. The outline of the results is added to `call`."""
+        backward, run, operands = call
+        results = run(operands)
+        outputs = self.results.tensors(results)
+        call.append(self.results.outline(results))
+        ctx.call = backward, self.args.outline(operands), call[-1]
+        ctx.save_for_backward(*inputs, *(outputs if backward.reads_results else ()))
+        return tuple(outputs)
+
+    @hidden_from_dynamo
+    def backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        backward, args, outline = ctx.call
+        saved = iter(ctx.saved_tensors)
+        args = tuple(self.args.refill(args, saved))
+        results = tuple(self.results.refill(outline, saved)) if backward.reads_results else None
+        given = self.results.refill(outline, [_prepared(grad, self.align) for grad in grads])
+        if len(self.results.places) < len(given):
+            given = [grad if i in self.results.places else None for i, grad in enumerate(given)]
+        before, thread.in_backward = thread.in_backward, True
+        try:
+            returned = backward.function(tuple(given), args, results)
+        finally:
+            thread.in_backward = before
+        return None, *gradients(self.op, returned, args, torch.Tensor)
 
 
-def _forward(ctx: Any, node: _Node, run: Callable[[], list[Any]], *inputs: Any) -> tuple[Any, ...]:
-    results = run()
-    outputs = tensors_of(node.schema.results, results)
-    node.results = outline(node.schema.results, results)
-    ctx.node = node
-    ctx.save_for_backward(*inputs, *(outputs if node.backward.reads_results else ()))
-    return tuple(outputs)
-
-
-@hidden_from_dynamo
-def _backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-    node: _Node = ctx.node
-    schema = node.schema
-    saved = iter(ctx.saved_tensors)
-    args = refill(schema.args, node.args, saved)
-    results = None
-    if node.backward.reads_results:
-        results = tuple(refill(schema.results, node.results, saved))
-    align = max([param.align for param in schema.args + schema.results])
-    given = refill(schema.results, node.results, [_prepared(grad, align) for grad in grads])
-    given = [g if p.holds_tensors else None for p, g in zip(schema.results, given, strict=True)]
-    before, thread.in_backward = thread.in_backward, True
-    try:
-        returned = node.backward.function(tuple(given), tuple(args), results)
-    finally:
-        thread.in_backward = before
-    return None, None, *gradients(node.op, returned, args, torch.Tensor)
-
-
-def _function_of(op: Operator) -> Any:
-    """A class for each operator, as torch names a grad_fn after it."""
-    if _Node not in op._extras:
-        methods = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
-        op._extras[_Node] = type(op.name, (torch.autograd.Function,), methods)
-    return op._extras[_Node]
-
-
-def _shield(op: Operator, schema: Schema, args: list[Any]) -> tuple[list[Any], list[Any]]:
+def _shield(op: Operator, args: list[Any]) -> tuple[list[Any], list[Any]]:
     """What autograd is to see of each tensor, and what the kernel is to get.
 
     The backward needs the values from before the call, so it has a copy of those that the kernel
     writes and of those whose changes torch cannot see. A written argument that is returned gets
     its new values, and with them its history, from torch's own copy_.
     """
+    schema = schema_of(op)
     returned = {schema.args[r.alias_of].name for r in schema.results if r.alias_of is not None}
     inputs: list[Any] = []
     operands: list[Any] = []
-    for param, x in each_tensor(schema.args, args):
+    for param, x in sides_of(op)[0].each(args):
         if not isinstance(x, torch.Tensor):
             if param.written or not inputs:
                 role = "is written" if param.written else "decides the type of the results"
@@ -141,16 +137,15 @@ def _shield(op: Operator, schema: Schema, args: list[Any]) -> tuple[list[Any], l
 def record(op: Operator, args: list[Any], run: Callable[[list[Any]], list[Any]]) -> list[Any]:
     """Gives the results of `run(args)`, which makes the call, with their place in the graph."""
     backward = backward_of(op, "pass x.detach(), or use torch.no_grad()")
-    schema = schema_of(op)
-    node = _Node(op, schema, backward, args)
-    inputs, operands = tensors_of(schema.args, args), args
-    shielded = any(p.written for p in schema.args) or not all(map(torch.is_tensor, inputs))
-    if shielded:
-        inputs, tensors = _shield(op, schema, args)
-        operands = refill(schema.args, args, tensors)
-    outputs = _function_of(op).apply(node, lambda: run(operands), *inputs)
-    results = refill(schema.results, node.results, outputs)
-    for index, param in enumerate(schema.results if shielded else ()):
+    recorder = op._extras.get(_Recorder) or op._extras.setdefault(_Recorder, _Recorder(op))
+    inputs, operands = recorder.args.tensors(args), args
+    if recorder.writes or not all(map(_is_tensor, inputs)):
+        inputs, tensors = _shield(op, args)
+        operands = recorder.args.refill(args, tensors)
+    call = [backward, run, operands]
+    outputs = recorder.apply(call, *inputs)
+    results: list[Any] = recorder.results.refill(call[-1], outputs)
+    for index, param in enumerate(recorder.results.params) if recorder.writes else ():
         if param.alias_of is not None:
             results[index] = args[param.alias_of].copy_(results[index])
     return results
@@ -160,18 +155,18 @@ def run_kernel(op: Operator, args: list[Any]) -> list[Any]:
     """Calls the operator, and copies any result that shares memory with an argument or another
     result. torch takes them for new tensors, so it would miss a write through one to the other.
     """
-    schema = schema_of(op)
     results = op.call_boxed(args)
-    spans = [_span(x) for x in tensors_of(schema.args, args) if isinstance(x, torch.Tensor)]
-    outputs = []
-    for param, result in each_tensor(schema.results, results):
-        if param.alias_of is None:
-            low, high = span = _span(result)
-            if any(low < end and start < high for start, end in spans):
-                result = result.clone()
-            spans.append(span)
-        outputs.append(result)
-    return refill(schema.results, results, outputs)
+    taken, given = sides_of(op)
+    spans = list(map(_span, filter(_is_tensor, taken.tensors(args))))
+    outputs = given.tensors(results)
+    for index, result in enumerate(outputs):
+        low, high = span = _span(result)
+        for start, end in spans:
+            if low < end and start < high and not any(result is arg for arg in args):
+                outputs[index] = result.clone()
+                break
+        spans.append(span)
+    return given.refill(results, outputs)
 
 
 def _span(x: Any) -> tuple[int, int]:
@@ -196,4 +191,4 @@ def call(op: Operator, args: list[Any], past_layers: bool) -> Any:
         with exclude_keys([key for key in keys if key > DispatchKey.Autograd]):
             return call(op, args, False)
     refuse_transforms(op)
-    return as_returned(record(op, args, lambda operands: run_kernel(op, operands)))
+    return as_returned(record(op, args, functools.partial(run_kernel, op)))

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ndport import _torch_autograd
-from ndport._nested import as_returned, each_tensor, map_items, tensors_of
+from ndport._nested import as_returned, items_of, sides_of
 from ndport._operators import find_op
 from ndport._schema import Schema, schema_of
 from ndport._torch_modes import hidden_from_dynamo, recorder
@@ -81,7 +81,7 @@ class _CustomOp:
         op, args = self._bind(given, keywords)
         schema = schema_of(op)
         _check(op, args)
-        device = tensors_of(schema.args, args)[0].device
+        device = sides_of(op)[0].tensors(args)[0].device
         declared = filter(None, schema.declared_results(args, lambda x: (x.shape, x.dtype)))
         return as_returned(
             [
@@ -94,7 +94,7 @@ class _CustomOp:
     def _differentiate(self, keys: Any, *given: Any, **keywords: Any) -> Any:
         op, args = self._bind(given, keywords)
         schema = schema_of(op)
-        tensors = tensors_of(schema.args, args)
+        tensors = sides_of(op)[0].tensors(args)
         _refuse_duals(op, tensors)
 
         def run(operands: list[Any]) -> list[Any]:
@@ -147,8 +147,7 @@ def _as_faked(result: Any) -> Any:
 
 def _check(op: Operator, args: list[Any]) -> None:
     """Symbolic sizes are left to the real call, as looking at them would fix their values."""
-    leaves: list[Any] = []
-    map_items(lambda x: leaves.extend(x.shape if isinstance(x, torch.Tensor) else [x]), args)
+    leaves = items_of([x.shape if isinstance(x, torch.Tensor) else x for x in items_of(args)])
     if not any(isinstance(leaf, _SYMBOLIC) for leaf in leaves):
         rehearse(op, args, torch.is_tensor)
 
@@ -203,7 +202,7 @@ def register(op: Operator) -> Any:
 @hidden_from_dynamo
 def call(op: Operator, args: list[Any]) -> Any:
     schema = schema_of(op)
-    tensors = [x for x in tensors_of(schema.args, args) if isinstance(x, torch.Tensor)]
+    tensors = [x for x in sides_of(op)[0].tensors(args) if isinstance(x, torch.Tensor)]
     _torch_autograd.refuse_transforms(op)
     _refuse_duals(op, tensors)
     if torch._C._is_tracing():
@@ -224,7 +223,7 @@ def call(op: Operator, args: list[Any]) -> Any:
             "subclasses do not; pass plain tensors, or call the operator's register_torch() first"
         )
     custom = _custom_op_of(op)
-    for param, x in each_tensor(schema.args, args):
+    for param, x in sides_of(op)[0].each(args):
         if not isinstance(x, torch.Tensor):
             raise TypeError(
                 f"{op.name}: {param.name} is {type(x).__name__}, expected a torch.Tensor, as "

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ndport._arrays import placeholder
-from ndport._nested import map_tensors, tensors_of
+from ndport._nested import items_of, sides_of
 from ndport._schema import schema_of
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _definitions: Counter[str] = Counter()
 def call(op: Operator, args: list[Any]) -> Any:
     """`args` is every argument as the caller gave it, in the schema's order, and unchecked."""
     tracer = getattr(sys.modules.get("jax.core"), "Tracer", ())
-    if any(isinstance(x, tracer) for x in tensors_of(schema_of(op).args, args)):
+    if any(isinstance(x, tracer) for x in items_of(args)):
         from ndport._jax_call import call as call_in_jax
 
         return call_in_jax(op, args)
@@ -52,10 +52,11 @@ def require_declared(op: Operator, tracer: str) -> None:
 def rehearse(op: Operator, args: Sequence[Any], is_traced: Callable[[Any], bool]) -> None:
     """Raises what the real call would for its arguments' types, dtypes and shapes."""
 
-    def stand_in(x: Any) -> Any:
-        return placeholder(tuple(x.shape), x.dtype) if is_traced(x) else x
-
-    op.call_with_key("Meta", *map_tensors(stand_in, schema_of(op).args, args))
+    side = sides_of(op)[0]
+    tensors = [
+        placeholder(tuple(x.shape), x.dtype) if is_traced(x) else x for x in side.tensors(args)
+    ]
+    op.call_with_key("Meta", *side.refill(args, tensors))
 
 
 def pin_of(op: Operator) -> str:
