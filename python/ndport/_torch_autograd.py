@@ -62,37 +62,39 @@ class _Recorder:
         self.writes = any(param.written for param in self.args.params)
         self.align = max(param.align for param in (*self.args.params, *self.results.params))
         # A class for each operator, as torch names a grad_fn after it.
-        methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
+        methods = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
         function: Any = type(op.name, (torch.autograd.Function,), methods)
         # Function.apply only adds what torch.func needs, and that is refused before.
         self.apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def forward(self, ctx: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
-        """`ctx` holds tensors only through save_for_backward, which checks their versions, frees
-        them after use and makes no cycle. The outline of the results is added to `call`."""
-        backward, run, operands = call
-        results = run(operands)
-        outputs = self.results.tensors(results)
-        call.append(self.results.outline(results))
-        ctx.call = backward, self.args.outline(operands), call[-1]
-        ctx.save_for_backward(*inputs, *(outputs if backward.reads_results else ()))
-        return tuple(outputs)
 
-    @hidden_from_dynamo
-    def backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        backward, args, outline = ctx.call
-        saved = iter(ctx.saved_tensors)
-        args = tuple(self.args.refill(args, saved))
-        results = tuple(self.results.refill(outline, saved)) if backward.reads_results else None
-        given = self.results.refill(outline, [_prepared(grad, self.align) for grad in grads])
-        if len(self.results.places) < len(given):
-            given = [grad if i in self.results.places else None for i, grad in enumerate(given)]
-        before, thread.in_backward = thread.in_backward, True
-        try:
-            returned = backward.function(tuple(given), args, results)
-        finally:
-            thread.in_backward = before
-        return None, *gradients(self.op, returned, args, torch.Tensor)
+def _forward(ctx: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
+    """`ctx` holds tensors only through save_for_backward, which checks their versions, frees
+    them after use and makes no cycle. The outline of the results is added to `call`."""
+    recorder, backward, run, operands = call
+    results = run(operands)
+    outputs = recorder.results.tensors(results)
+    call.append(recorder.results.outline(results))
+    ctx.call = recorder, backward, recorder.args.outline(operands), call[-1]
+    ctx.save_for_backward(*inputs, *(outputs if backward.reads_results else ()))
+    return tuple(outputs)
+
+
+@hidden_from_dynamo
+def _backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+    recorder, backward, args, outline = ctx.call
+    saved = iter(ctx.saved_tensors)
+    args = tuple(recorder.args.refill(args, saved))
+    results = tuple(recorder.results.refill(outline, saved)) if backward.reads_results else None
+    given = recorder.results.refill(outline, [_prepared(grad, recorder.align) for grad in grads])
+    if len(recorder.results.places) < len(given):
+        given = [grad if i in recorder.results.places else None for i, grad in enumerate(given)]
+    before, thread.in_backward = thread.in_backward, True
+    try:
+        returned = backward.function(tuple(given), args, results)
+    finally:
+        thread.in_backward = before
+    return None, *gradients(recorder.op, returned, args, torch.Tensor)
 
 
 def _shield(op: Operator, args: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -142,7 +144,7 @@ def record(op: Operator, args: list[Any], run: Callable[[list[Any]], list[Any]])
     if recorder.writes or not all(map(_is_tensor, inputs)):
         inputs, tensors = _shield(op, args)
         operands = recorder.args.refill(args, tensors)
-    call = [backward, run, operands]
+    call = [recorder, backward, run, operands]
     outputs = recorder.apply(call, *inputs)
     results: list[Any] = recorder.results.refill(call[-1], outputs)
     for index, param in enumerate(recorder.results.params) if recorder.writes else ():

@@ -287,3 +287,17 @@ def test_the_backward_is_the_autograd_keys_kernel(define):
     assert op.has_kernel("Autograd")
     with nd.register_fallback("Autograd", nd.FALLTHROUGH):
         assert gradcheck(op, leaf(2))
+
+
+def test_neither_the_compiler_nor_jax_is_imported(run_python):
+    run_python("""
+        import sys, ndport as nd
+        library = nd.Library("light")
+        op = library.define("same(Tensor x) -> Tensor")
+        library.impl("same", "CPU", lambda x: x)
+        op.register_backward(lambda grads, args, results: grads)
+        assert not {"torch", "jax"} & set(sys.modules)
+        import torch
+        op(torch.ones(2, requires_grad=True)).sum().backward()
+        assert not {"torch._dynamo", "jax"} & set(sys.modules)
+    """)

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
+from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
@@ -118,6 +119,13 @@ def test_a_missing_backward_is_named_and_may_still_come(seen):
         f(leaf(3))
     seen.scale.register_backward(lambda grads, args, results: 2 * grads[0])
     assert_same_with_gradients(f, lambda x: 2 * x, leaf(3))
+
+
+def test_compiled_autograd(exp):
+    x = leaf(3)
+    with compiled_autograd._enable(torch.compile(backend="eager")):
+        exp(x).sum().backward()
+    assert_close(x.grad, x.exp())
 
 
 def test_written_arguments(multiply_):

@@ -8,9 +8,15 @@ include "ops/namespaces.pxi"
 include "ops/profile.pxi"
 
 
+cdef dict glue_modules = {}
+
+
 cdef object glue(str name):
     """A module of the package that only some calls need, and that is imported for the first."""
-    return __import__(f"ndport.{name}", fromlist=["*"])
+    module = glue_modules.get(name)
+    if module is None:
+        module = glue_modules[name] = __import__(f"ndport.{name}", fromlist=["*"])
+    return module
 
 
 @cython.final
