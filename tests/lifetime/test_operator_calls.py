@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ndport as nd
-from lifetime.flatness import FEWER, drift, failing
+from lifetime.flatness import drift, failing
 from lifetime.library import eventually, isolated, native, together
 from lifetime.routes import SHARES, Sources, WithCapsule, WithTable, tensor_of
 
@@ -84,7 +84,7 @@ def test_calls_leave_nothing_behind_however_they_end(library):
         failing(ZeroDivisionError, raises, good),
         failing(BufferError, half, good),
     ]:
-        assert drift(call, FEWER, source, array, good, bad, many) == {}
+        assert drift(call, 5000, source, array, good, bad, many) == {}
         assert array.use_count == 1
 
 
