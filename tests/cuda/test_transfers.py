@@ -293,3 +293,15 @@ def test_pinned_transfers_are_captured_and_pageable_ones_refused(driver):
         nd.copyto(pinned_in, value)
         replay()
         assert pinned_out.tolist() == [value] * 4
+
+
+def test_a_captured_upload_consumes_a_raw_capsule_for_good(driver):
+    pinned = nd.full(4, 5, "int32", device="cuda_host")
+    with nd.use_stream(7, "cuda:0"), driver.capture(7) as replay:
+        uploaded = nd.from_dlpack(pinned.__dlpack__(max_version=(1, 3)), device="cuda:0")
+    replay()
+    assert nd.asarray(uploaded, device="cpu").tolist() == [5] * 4
+    while driver.graphs:
+        driver.library.double_destroy_graph(driver.graphs.pop())
+    driver.finish()
+    eventually(lambda: pinned.use_count == 1)

@@ -195,7 +195,7 @@ int ndpy_device_copy(ndp_array *destination, const ndp_array *source, uint32_t o
     /* The device may read on after we return, so the source is held: a loan's hold moves to new
        storage, and a capsule can no longer be given back. */
     ndp_array *held = (ndp_array *)source;
-    if (ndp_is_cuda(source->tensor.device) && (source->flags & NDP_F_LOAN))
+    if ((how == DIRECT || ndp_is_cuda(source->tensor.device)) && (source->flags & NDP_F_LOAN))
         ndpy_capsule_commit((ndp_loan *)held);
     PyThreadState *state = PyEval_SaveThread();
     const ndp_status status = run(how, destination, held, options, &error);
