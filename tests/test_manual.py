@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import ndport as nd
-from native import ROOT, WARNINGS, compile_c
+from compiling import ROOT, WARNINGS, compile_c
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # Commands that install ndport or run these tests. .ci/run runs them.

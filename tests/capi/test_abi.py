@@ -9,7 +9,7 @@ import torch
 import tvm_ffi
 
 import ndport as nd
-from native import WARNINGS, compile_c
+from compiling import WARNINGS, compile_c
 
 OURS = Path(nd.get_include(), "ndport", "dlpack.h")
 OFFICIAL = {

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ndport as nd
-from native import ROOT, WARNINGS, build_extension, compile_c
+from compiling import ROOT, WARNINGS, build_extension, compile_c
 
 EXAMPLES = ROOT / "docs" / "examples" / "c_api"
 

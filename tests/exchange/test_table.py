@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import ndport as nd
+from compiling import WARNINGS, build_extension
 from dlpack_structs import Producer, Versioned, capsule_pointer, new_capsule
 from dtype_names import sample
-from native import WARNINGS, build_extension
 
 NAME = b"dlpack_exchange_api"
 
