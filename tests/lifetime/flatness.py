@@ -44,6 +44,9 @@ def drift(exchange, count, *watched):
     before = _levels(watched)
     deque(starmap(exchange, repeat((), count)), maxlen=0)
     moved = {name: level - before[name] for name, level in _levels(watched).items()}
+    # Memory may fall, as earlier tests' garbage goes. A count that falls is a reference lost.
+    for name in ("malloc, in 32-byte units", "Python's blocks"):
+        moved[name] = max(moved[name], 0)
     return {name: change for name, change in moved.items() if abs(change) > 2000}
 
 

@@ -68,8 +68,13 @@ static PyObject *use_counts(PyObject *module, PyObject *legacy) {
 static PyMethodDef methods[] = {{"as_float32", as_float32, METH_O, NULL},
                                 {"use_counts", use_counts, METH_O, NULL},
                                 {NULL, NULL, 0, NULL}};
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_mod_gil
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "c_extension",
-                                 .m_methods = methods};
+                                 .m_methods = methods, .m_slots = slots};
 
 PyMODINIT_FUNC PyInit_c_extension(void) {
     ndp = ndp_import_api();

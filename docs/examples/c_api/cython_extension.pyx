@@ -1,4 +1,4 @@
-# cython: language_level=3
+# cython: language_level=3, freethreading_compatible=True
 """The same extension in Cython. Build it with ndport.get_include() on the include path."""
 
 from cpython.object cimport PyObject
