@@ -108,9 +108,8 @@ int ndpy_torch_trust(PyObject *forward_ad) {
     return 0;
 }
 
-/* A tensor has a tangent only inside dual_level(). The value is only compared: -1 is a singleton.
- */
-static inline bool may_have_duals(void) {
+/* The value is only compared, and -1 is a singleton. */
+bool ndpy_torch_may_have_duals(void) {
     return PyDict_GetItemWithError(torch.forward_ad, torch.level_name) != torch.no_level;
 }
 
@@ -177,7 +176,7 @@ ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan)
 
 ndpy_outcome ndpy_read_torch(PyObject *x, unsigned mode, ndp_loan *loan) {
     if (NDP_LIKELY(atomic_load_explicit(&trusted, memory_order_acquire) &&
-                   !((mode & NDPY_REFUSE_DUALS) && may_have_duals()))) {
+                   !((mode & NDPY_REFUSE_DUALS) && ndpy_torch_may_have_duals()))) {
         const ndpy_outcome outcome = ndpy_read_torch_quickly(x, mode, loan);
         if (NDP_LIKELY(outcome != NDPY_NOT_ARRAY)) return outcome;
     }

@@ -23,6 +23,9 @@ ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan)
 /* Turns the fast route on, once it has proved itself. Takes the globals of torch's forward_ad. */
 int ndpy_torch_trust(PyObject *forward_ad);
 
+/* Whether a dual_level() is open, outside which no tensor has a tangent. Needs the fast route. */
+bool ndpy_torch_may_have_duals(void);
+
 /* The dlopen handle of torch's library if the fast route is on, else NULL. */
 void *ndpy_torch_library(void);
 

@@ -61,13 +61,11 @@ def _bumps(bump: Callable[[Any], bool]) -> bool:
 
 
 @hidden_from_dynamo
-def prove(
-    included_keys: Callable[[], int], bump: Callable[[Any], bool]
-) -> tuple[int, dict[str, Any]] | None:
+def prove(included_keys: Callable[[], int], bump: Callable[[Any], bool]) -> int | None:
     """Checks that the word from `included_keys` is 0 by default, and shows each kind of recorder,
     and that `bump` raises a tensor's version.
 
-    Gives the word under inference_mode and the globals of forward_ad, or None if in doubt.
+    Gives the word under inference_mode, or None if in doubt.
     """
 
     def word_with(*names: str) -> int:
@@ -88,4 +86,4 @@ def prove(
         return None
     if plain or not bumps or not all(word and word != inference for word in recording):
         return None
-    return inference, vars(forward_ad)
+    return inference

@@ -123,4 +123,4 @@ cdef extern from "binding/ops/python_kernel.h":
 cdef extern from "binding/ops/torch_modes.h":
     bint ndpy_torch_included_keys(uint64_t *out)
     bint ndpy_torch_bump(object tensor)
-    int ndpy_torch_trust_modes(uint64_t inference, dict forward_ad) except -1
+    void ndpy_torch_trust_modes(uint64_t inference)

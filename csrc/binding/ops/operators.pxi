@@ -184,7 +184,7 @@ cdef public int ndpy_prove_torch_modes() except -1:
     if ndpy_torch_included_keys(&word):
         proof = glue("_torch_modes").prove(torch_included_keys, torch_bump)
         if proof is not None:
-            ndpy_torch_trust_modes(proof[0], proof[1])
+            ndpy_torch_trust_modes(proof)
     return 0
 
 

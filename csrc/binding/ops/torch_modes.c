@@ -19,7 +19,6 @@ static bool (*is_inference)(const void *tensor);
 enum { UNTRIED, SLOW, QUICK };
 static _Atomic int state;
 static uint64_t inference_word;
-static PyObject *forward_ad_globals, *level_name, *no_level;
 static _Thread_local const uint64_t *included;
 
 bool ndpy_torch_included_keys(uint64_t *out) {
@@ -49,13 +48,9 @@ bool ndpy_torch_bump_quickly(PyObject *tensor) {
     return atomic_load_explicit(&state, memory_order_acquire) == QUICK && ndpy_torch_bump(tensor);
 }
 
-int ndpy_torch_trust_modes(uint64_t inference, PyObject *forward_ad) {
-    if (!(level_name = PyUnicode_InternFromString("_current_level"))) return -1;
-    if (!(no_level = PyLong_FromLong(-1))) return -1;
+void ndpy_torch_trust_modes(uint64_t inference) {
     inference_word = inference;
-    forward_ad_globals = Py_NewRef(forward_ad);
     state = QUICK;
-    return 0;
 }
 
 int ndpy_torch_may_record(void) {
@@ -66,6 +61,5 @@ int ndpy_torch_may_record(void) {
     }
     uint64_t word;
     if (!ndpy_torch_included_keys(&word) || (word && word != inference_word)) return 1;
-    /* The value is only compared, and -1 is a singleton. */
-    return PyDict_GetItemWithError(forward_ad_globals, level_name) != no_level;
+    return ndpy_torch_may_have_duals();
 }

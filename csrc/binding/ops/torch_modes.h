@@ -21,8 +21,8 @@ bool ndpy_torch_bump(PyObject *tensor);
 bool ndpy_torch_bump_quickly(PyObject *tensor);
 
 /* Turns the quick routes on, once they have proved themselves. `inference` is the word under
-   inference_mode, and `forward_ad` the globals of torch.autograd.forward_ad. */
-int ndpy_torch_trust_modes(uint64_t inference, PyObject *forward_ad);
+   inference_mode. */
+void ndpy_torch_trust_modes(uint64_t inference);
 
 /* Written in Cython: makes that proof. */
 int ndpy_prove_torch_modes(void);
