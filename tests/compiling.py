@@ -2,16 +2,24 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
 from importlib import util
 from pathlib import Path
 
+import pytest
+
 import ndport as nd
 
 ROOT = Path(__file__).parent.parent
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+
+# CI installs clang and sets the variable, so that there a missing one fails instead of skipping.
+needs_clang = pytest.mark.skipif(
+    not (shutil.which("clang++") or os.environ.get("NDPORT_REQUIRE_CLANG")), reason="needs clang++"
+)
 
 
 def compile_c(*arguments, cxx=False):

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import ndport as nd
+from compiling import needs_clang
 from ndport._build import build
 
 SCALE = """
@@ -110,6 +111,7 @@ def test_a_wrong_kernel_signature_stops_the_library_loading(typed):
     assert nd.find_op("typed::same") == before
 
 
+@needs_clang
 def test_a_typed_caller_reaches_kernels_from_another_compiler_c_and_python(typed, monkeypatch):
     monkeypatch.setenv("CXX", "clang++")
     nd.load_inline(TYPED.replace("(typed,", "(clang,"), language="c++", flags=["-O0"])

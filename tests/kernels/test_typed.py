@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from compiling import needs_clang
+
 PROGRAM = Path(__file__).with_name("typed_calls.cpp")
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
 
@@ -23,6 +25,7 @@ def test_case(program, case):
     subprocess.run([program, case], check=True)
 
 
+@needs_clang
 def test_clang_compiles_the_cases_without_a_warning(config):
     subprocess.run(["clang++", *STRICT, "-fsyntax-only", *config("--cflags"), PROGRAM], check=True)
 
