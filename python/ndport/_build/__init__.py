@@ -8,18 +8,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from . import _build_cache
-from ._build_compiler import Compiler
+from ndport._build import cache
+from ndport._build.compiler import Compiler
 
 if TYPE_CHECKING:
-    from ._operators import Namespace
+    from ndport._operators import Namespace
 
 __all__ = ["get_include", "load_inline"]
 
 
 def source_root() -> Path:
     """Return the csrc folder: inside the package when installed, two levels up in a checkout."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parent.parent
     installed = package / "csrc"
     checkout = package.parent.parent / "csrc"
     for root in (installed, checkout):
@@ -49,7 +49,7 @@ def load_inline(
 
     Raises RuntimeError if there is no compiler, or with the compiler's message if the build fails.
     """
-    from ._operators import load_library
+    from ndport._operators import load_library
 
     return load_library(build(source, language, flags))
 
@@ -65,7 +65,7 @@ def build(source: str, language: str, flags: Iterable[str | os.PathLike[str]] = 
     compiler = Compiler(language, include, checked_flags(flags))
     # The ABI version is a macro in these headers.
     headers = sorted(path for path in include.glob("ndport/*") if path.is_file())
-    entry = _build_cache.Entry([source, *compiler.identity(), *map(_build_cache.digest, headers)])
+    entry = cache.Entry([source, *compiler.identity(), *map(cache.digest, headers)])
     if library := entry.library():
         return library
     with entry.workspace() as workspace:
