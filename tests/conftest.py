@@ -24,6 +24,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--numpy-only", action="store_true", help="leave out the files that import another library"
     )
+    parser.addoption("--extended", action="store_true", help="run the extended tests as well")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--extended"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("extended")])
+        items[:] = [item for item in items if not item.get_closest_marker("extended")]
 
 
 def pytest_ignore_collect(collection_path, config):
