@@ -40,10 +40,11 @@ def official(request):
     return OFFICIAL[request.param]
 
 
-def evaluate(header, expressions, folder):
+def evaluate(headers, expressions, folder):
     prints = "".join(f'printf("%lld\\n", (long long)({e}));\n' for e in expressions)
     source = folder / "values.c"
-    source.write_text(f'#include <stdio.h>\n#include "{header}"\nint main(void) {{\n{prints}}}\n')
+    includes = "".join(f'#include "{header}"\n' for header in headers)
+    source.write_text(f"#include <stdio.h>\n{includes}int main(void) {{\n{prints}}}\n")
     compile_c(source, "-o", folder / "values")
     return subprocess.check_output(folder / "values", text=True).split()
 
@@ -57,8 +58,11 @@ def test_every_size_offset_and_value_matches(official, tmp_path):
         expressions += [f"sizeof({struct})", f"_Alignof({struct})"]
         for field in fields.split():
             expressions += [f"offsetof({struct}, {field})", f"sizeof((({struct} *)0)->{field})"]
-    ours = evaluate(OURS.with_name("base.h"), [LATER.get(e, e) for e in expressions], tmp_path)
-    assert ours == evaluate(official, expressions, tmp_path)
+    expressions += [f"{name} == {macro}" for name, macro in LATER.items() if name in names]
+    base = OURS.with_name("base.h")
+    assert evaluate([base], expressions, tmp_path) == evaluate(
+        [official, base], expressions, tmp_path
+    )
 
 
 @pytest.mark.parametrize("language", ["c", "c++"])
@@ -72,3 +76,29 @@ def test_our_headers_compile_before_or_after_the_official_one(
     includes = "".join(f'#include "{header}"\n' for header in headers)
     source.write_text(f"{includes}DLManagedTensorVersioned managed; DLPackExchangeAPI table;\n")
     compile_c(*WARNINGS, "-fsyntax-only", "-x", language, source, cxx=language == "c++")
+
+
+@pytest.mark.parametrize(
+    ("language", "ours", "theirs"),
+    [("c", "kernel.h", "c_api.h"), ("c++", "kernel.hpp", "container/tensor.h")],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_our_headers_compile_before_or_after_tvm_ffis(language, ours, theirs, order, tmp_path):
+    source = tmp_path / "both.txt"
+    source.write_text(
+        "".join([f"#include <ndport/{ours}>\n", f"#include <tvm/ffi/{theirs}>\n"][::order])
+    )
+    flags = ["-I", nd.get_include(), "-isystem", OFFICIAL["tvm_ffi"].parents[1], "-x", language]
+    flags += ["-std=c++17"] if language == "c++" else []
+    compile_c(*WARNINGS, "-fsyntax-only", *flags, source, cxx=language == "c++")
+
+
+def test_a_newer_dlpack_that_comes_with_tvm_ffi_is_not_hidden(tmp_path):
+    newer = OFFICIAL["tvm_ffi"].read_text().replace("kDLCPU = 1,", "kDLCPU = 1, kDLLater = 99,")
+    files = {"dlpack/dlpack.h": newer, "tvm/ffi/c_api.h": "#include <dlpack/dlpack.h>\n"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    source = tmp_path / "both.c"
+    source.write_text("#include <ndport/kernel.h>\n#include <tvm/ffi/c_api.h>\nint n = kDLLater;\n")
+    compile_c(*WARNINGS, "-fsyntax-only", "-I", nd.get_include(), "-I", tmp_path, source)

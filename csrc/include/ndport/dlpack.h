@@ -1,7 +1,15 @@
-/* ndport's declarations of the DLPack 1.3 ABI.
+/* ndport's declarations of the DLPack 1.3 ABI, with the codes that 1.4 adds.
 
-   The include guard is the official header's, so the two can be included in either order: the
-   first one seen declares the types. */
+   C allows one definition of each type, so the include guard is the official header's: the first
+   one seen declares the types, and must have every name that later code uses. */
+
+/* tvm-ffi's headers name every code of the DLPack that comes with them, which may be newer. */
+#if !defined(DLPACK_DLPACK_H_) && defined(__has_include)
+#if __has_include(<tvm/ffi/c_api.h>) && __has_include(<dlpack/dlpack.h>)
+#include <dlpack/dlpack.h>
+#endif
+#endif
+
 #ifndef DLPACK_DLPACK_H_
 #define DLPACK_DLPACK_H_
 
@@ -26,10 +34,10 @@ typedef struct {
 } DLPackVersion;
 
 typedef NDP_INT32_ENUM{
-    kDLCPU = 1,       kDLCUDA = 2,     kDLCUDAHost = 3,     kDLOpenCL = 4,
-    kDLVulkan = 7,    kDLMetal = 8,    kDLVPI = 9,          kDLROCM = 10,
-    kDLROCMHost = 11, kDLExtDev = 12,  kDLCUDAManaged = 13, kDLOneAPI = 14,
-    kDLWebGPU = 15,   kDLHexagon = 16, kDLMAIA = 17,        kDLTrn = 18,
+    kDLCPU = 1,          kDLCUDA = 2,    kDLCUDAHost = 3, kDLOpenCL = 4,    kDLVulkan = 7,
+    kDLMetal = 8,        kDLVPI = 9,     kDLROCM = 10,    kDLROCMHost = 11, kDLExtDev = 12,
+    kDLCUDAManaged = 13, kDLOneAPI = 14, kDLWebGPU = 15,  kDLHexagon = 16,  kDLMAIA = 17,
+    kDLTrn = 18,         kDLTPU = 19,    kDLTPUHost = 20, kDLAscend = 21,
 } DLDeviceType;
 
 #undef NDP_INT32_ENUM
@@ -58,6 +66,7 @@ typedef enum {
     kDLFloat6_e2m3fn = 15,
     kDLFloat6_e3m2fn = 16,
     kDLFloat4_e2m1fn = 17,
+    kDLBcomplex = 18,
 } DLDataTypeCode;
 
 /* One element is `lanes` scalars of `bits` bits each. */
