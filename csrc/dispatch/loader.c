@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -135,9 +136,15 @@ ndp_status ndp_load_file(const char *path, ndp_library **out, ndp_error *error) 
     char *absolute = realpath(path, NULL);
     if (!absolute)
         return ndp_set_error(error, NDP_RUNTIME_ERROR, "cannot load %s: %s", path, strerror(errno));
+    /* A library linked with -ffast-math turns on flush-to-zero as it loads. */
+    fenv_t mode;
+    fegetenv(&mode);
     const ndp_block *blocks;
-    const ndp_status status = open_blocks(absolute, &blocks, error);
-    if (status == NDP_OK) return load_namespace(blocks, absolute, out, error);
-    free(absolute);
+    ndp_status status = open_blocks(absolute, &blocks, error);
+    if (status == NDP_OK)
+        status = load_namespace(blocks, absolute, out, error);
+    else
+        free(absolute);
+    fesetenv(&mode);
     return status;
 }

@@ -186,3 +186,23 @@ def test_half_types_round_on_the_device_as_torch_does(device_code, dtype):
     result = device_code.scale(x.cuda(), 1.5).cpu()
     expected = (x.float() * 1.5).to(dtype)
     torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("loads", [True, False])
+def test_loading_leaves_the_floating_point_mode_alone(run_python, loads):
+    changes_mode = """
+        #include <fenv.h>
+        __attribute__((constructor)) static void start(void) { fesetround(FE_UPWARD); }
+    """
+    library = build(changes_mode + SCALE * loads, "c", ["-ffast-math"])
+    run_python(f"""
+        import contextlib, sys
+        import ndport as nd
+
+        with contextlib.suppress(RuntimeError):
+            nd.load_library({str(library)!r})
+        assert bool(nd.find_op("inlined::scale")) == {loads}
+        tiny = sys.float_info.min
+        assert tiny / 2 * 2 == tiny
+        assert 1 + tiny == 1
+    """)
