@@ -66,7 +66,7 @@ core = Extension(
 setup(
     package_dir={"": "python"},
     packages=find_packages("python"),
-    package_data={"ndport": ["py.typed", "**/*.pyi", "*.pxd"]},
+    package_data={"ndport": ["py.typed", "**/*.pyi", "*.pxd", "cmake/*"]},
     include_package_data=False,
     ext_modules=cythonize(core, build_dir="build/cython", include_path=["csrc/binding"]),
     cmdclass={"build_ext": BuildExt, "build_py": BuildPy},

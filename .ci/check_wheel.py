@@ -14,7 +14,13 @@ assert wheel.stat().st_size < 1_500_000, f"the wheel has {wheel.stat().st_size} 
 package = Path(nd.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert Path(nd.get_include()).is_relative_to(package), nd.get_include()
-for shipped in ("py.typed", "_arrays.pyi", "__init__.pxd", "csrc/core/array.c"):
+for shipped in (
+    "py.typed",
+    "_arrays.pyi",
+    "__init__.pxd",
+    "cmake/ndportConfig.cmake",
+    "csrc/core/array.c",
+):
     assert (package / shipped).exists(), shipped
 links = subprocess.check_output(["ldd", *package.glob("_core.*.so")], text=True)
 assert "libstdc++" not in links, links

@@ -1,4 +1,4 @@
-"""The command line: `python -m ndport config` and `python -m ndport check`."""
+"""The command line: `python -m ndport COMMAND`."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import argparse
 import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from . import __version__
-from ._build import get_include, source_root
+from . import __version__, load_library
+from ._build import cache, folder, get_include, source_root
 
 PYTHON_FREE = ("core", "copy", "cuda", "dispatch")
 CONFIG_OPTIONS = {
     "--include": "the folder of ndport's headers, on a line of its own",
+    "--cmakedir": "the folder of ndport's CMake package, on a line of its own",
     "--cflags": "the flags that compile a kernel library or an extension",
     "--sources": "the C files with which a program compiles ndport in, without Python",
     "--source-flags": "the flags that compile and link those files",
@@ -29,12 +31,41 @@ def config(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> in
     # Last, because a linker only searches a library for the files before it.
     if arguments.source_flags:
         words += [f"-I{root}", "-D_GNU_SOURCE", "-pthread", "-ldl", "-lm"]
-    if not (words or arguments.include):
+    if not (words or arguments.include or arguments.cmakedir):
         parser.error(f"give at least one of {', '.join(CONFIG_OPTIONS)}")
     if arguments.include:
         print(get_include())
+    if arguments.cmakedir:
+        print(Path(__file__).resolve().with_name("cmake"))
     if words:
         print(shlex.join(words))
+    return 0
+
+
+def manage_cache(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    try:
+        root = folder.cache_root()
+        if arguments.action == "clear":
+            cache.trim(root, 0)
+        sizes, limit = cache.entry_sizes(root), cache.size_limit()
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    used = sum(sizes.values())
+    print(f"{root}\nbuilds: {len(sizes)}, using {used / 2**20:.1f} of {limit / 2**20:.1f} MiB")
+    return 0
+
+
+def write_stubs(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from ._build.stubs import stub
+
+    try:
+        text = stub(load_library(arguments.library))
+        if arguments.output:
+            arguments.output.write_text(text, encoding="utf-8")
+        else:
+            print(text, end="")
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        parser.error(str(error))
     return 0
 
 
@@ -50,6 +81,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     for option, text in CONFIG_OPTIONS.items():
         config_parser.add_argument(option, action="store_true", help=text)
 
+    summary = "show or clear the cache of load_inline's builds"
+    cache_parser = commands.add_parser("cache", help=summary, description=summary)
+    cache_parser.add_argument("action", nargs="?", choices=["info", "clear"], default="info")
+
+    summary = "write a type stub for a kernel library's operators"
+    stubs_parser = commands.add_parser("stubs", help=summary, description=summary)
+    stubs_parser.add_argument("library", help="the path of a compiled kernel library")
+    stubs_parser.add_argument("-o", "--output", type=Path, help="the .pyi file; by default, stdout")
+
     summary = "test a library's DLPack support"
     check_parser = commands.add_parser("check", help=summary, description=summary)
     # Build systems run `config` often, and should not wait for the checker to import.
@@ -59,6 +99,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         cli.add_arguments(check_parser)
 
     arguments = parser.parse_args(words)
+    if arguments.command == "cache":
+        return manage_cache(cache_parser, arguments)
+    if arguments.command == "stubs":
+        return write_stubs(stubs_parser, arguments)
     return cli.run(arguments) if arguments.command == "check" else config(config_parser, arguments)
 
 

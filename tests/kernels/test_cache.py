@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,12 +13,15 @@ from pathlib import Path
 
 import pytest
 
+import ndport as nd
 from ndport import _build
+from ndport.__main__ import main
 from ndport._build import build
 
 ANSWER = '__attribute__((visibility("default"))) int answer(void) { return VALUE; }'
 SEVEN = f"#define VALUE 7\n{ANSWER}"
 INCLUDES_VALUE = f'#include "value.h"\n{ANSWER}'
+EMPTY_LIBRARY = "#include <ndport/kernel.h>\nNDP_LIBRARY(cached, lib) {}\n"
 BUILD_SEVEN = [sys.executable, "-c", f"import ndport._build as b; print(b.build({SEVEN!r}, 'c'))"]
 
 
@@ -34,7 +38,8 @@ class CountingCompiler:
             (folder / name).touch()
         self.path.write_text(
             f'#!/bin/sh\n[ "$1" = --version ] && exec cat "{folder}/version"\n'
-            f'cc "$@" || exit\necho >> "{folder}/log"\n. "{folder}/after"\n'
+            f'cc "$@" || exit\ncase " $* " in *" -M "*) exit;; esac\n'
+            f'echo >> "{folder}/log"\n. "{folder}/after"\n'
         )
         self.path.chmod(0o700)
 
@@ -92,7 +97,7 @@ def test_the_abi_version_is_in_the_key(compiler, tmp_path, monkeypatch):
     assert compiler.builds == 2
 
 
-@pytest.mark.parametrize("name", ["plain", "with space, $ and #"])
+@pytest.mark.parametrize("name", ["plain", "with space, $ and #", "a\tb\xa0c\u3000d: e", "\udcff"])
 def test_an_edited_header_is_noticed(compiler, tmp_path, name):
     (tmp_path / name).mkdir()
     for value in (1, 1, 2, 2):
@@ -117,13 +122,184 @@ def test_a_header_edited_during_the_build_is_not_taken_for_built(compiler, tmp_p
     assert answer(INCLUDES_VALUE, [f"-I{tmp_path}"]) == 2
 
 
-@pytest.mark.parametrize("flags", [["part.c"], ["part.o"], ["-L.", "-l", "part"]])
-def test_a_changed_linker_input_is_noticed(tmp_path, monkeypatch, flags):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("name", ["new\nline", "back\\ slash"])
+def test_a_header_that_the_compiler_cannot_name_plainly_is_noticed(tmp_path, name):
+    (tmp_path / name).mkdir()
     for value in (1, 2):
-        Path("part.c").write_text(f"int part(void) {{ return {value}; }}")
-        subprocess.run("cc -fPIC -c part.c && ar rcs libpart.a part.o", shell=True, check=True)
-        assert answer(f"int part(void);\n#define VALUE part()\n{ANSWER}", flags) == value
+        (tmp_path / name / "value.h").write_text(f"#define VALUE {value}\n")
+        assert answer(INCLUDES_VALUE, ["-I", tmp_path / name]) == value
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "shadow"),
+    [
+        ("#include <sub/value.h>", ["-Inew", "-Iold"], "new/sub/value.h"),
+        ("#include <sub/value.h>", ["-isystem", "old"], "old/sub/value.h"),
+        ("#include NAME", ["-DNAME=<sub/value.h>", "-I.", "-Iold"], "sub/value.h"),
+        ("#include <outer.h>", ["-Iwrap", "-Iold"], "wrap/sub/value.h"),
+        ("", ["-include", "sub/value.h", "-Iold"], "sub/value.h"),
+        (
+            "#if __has_include(<x.h>)\n#include <x.h>\n#else\n#define VALUE 1\n#endif",
+            ["-Inew"],
+            "new/x.h",
+        ),
+    ],
+)
+def test_a_header_that_would_now_be_found_is_noticed(
+    compiler, tmp_path, monkeypatch, source, flags, shadow
+):
+    monkeypatch.chdir(tmp_path)
+    write("old/sub/value.h", "#define VALUE 1\n")
+    write("wrap/outer.h", '#include "sub/value.h"\n')
+    assert answer(f"{source}\n{ANSWER}", flags) == 1
+    write("old/unrelated.h", "")
+    assert (answer(f"{source}\n{ANSWER}", flags), compiler.builds) == (1, 1)
+    write(shadow, "#define VALUE 2\n")
+    assert answer(f"{source}\n{ANSWER}", flags) == 2
+
+
+def test_a_link_that_leads_elsewhere_is_noticed(tmp_path):
+    link = tmp_path / "the current version"
+    for value in (1, 2):
+        write(tmp_path / f"{value}/value.h", f"#define VALUE {value}\n")
+        link.unlink(missing_ok=True)
+        link.symlink_to(str(value))
+        assert answer(INCLUDES_VALUE, ["-isystem", link]) == value
+
+
+def test_an_option_file_inside_another_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("outer", "-O1 '@in ner'")
+    for value in (1, 2):
+        write("in ner", f"-DVALUE={value}")
+        assert answer(ANSWER, ["@outer"]) == value
+
+
+def test_a_file_that_the_assembler_reads_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = r'extern char table[]; asm(".data; table: .incbin \"table.bin\"; .text");'
+    for value in "12":
+        write("table.bin", value)
+        assert answer(f"{table}\n#define VALUE *table\n{ANSWER}") == ord(value)
+
+
+def test_flags_that_hide_what_was_read_make_every_build_new(tmp_path):
+    flags = ["-I", tmp_path, "-MD", "-MF", tmp_path / "rule"]
+    for value in (1, 2):
+        write(tmp_path / "value.h", f"#define VALUE {value}\n")
+        assert answer(INCLUDES_VALUE, flags) == value
+
+
+USES_PART = f"int part(void);\n#define VALUE part()\n{ANSWER}"
+
+
+def make_part(value, folder="."):
+    write(f"{folder}/part.c", f"int part(void) {{ return {value}; }}")
+    command = "cc -fPIC -c part.c && ar rcs libpart.a part.o"
+    subprocess.run(command, shell=True, cwd=folder, check=True)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["part.c"],
+        ["part.o"],
+        ["-L.", "-l", "part"],
+        ["-L.", "-l:libpart.a"],
+        ["-Wl,--whole-archive,libpart.a,--no-whole-archive"],
+        ["-Wl,@options"],
+        ["script"],
+        ["thin.a"],
+    ],
+    ids=" ".join,
+)
+def test_a_changed_linker_input_is_noticed(compiler, tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    write("options", "-L . -lpart")
+    write("script", "INPUT(libpart.a)")
+    make_part(1)
+    subprocess.run(["ar", "rcsT", "thin.a", "part.o"], check=True)
+    assert [answer(USES_PART, flags), answer(USES_PART, flags), compiler.builds] == [1, 1, 1]
+    make_part(2)
+    assert answer(USES_PART, flags) == 2
+
+
+@pytest.mark.parametrize("flags", [["-Lnew"], ["-Wl,--library-path=new"], []])
+def test_a_library_that_would_now_be_found_is_noticed(tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    if flags:
+        flags = [*flags, "-Wl,-L,old"]
+    else:
+        monkeypatch.setenv("LIBRARY_PATH", "new:old")
+    for value, folder in [(1, "old"), (2, "new")]:
+        make_part(value, folder)
+        assert answer(USES_PART, [*flags, "-lpart"]) == value
+
+
+def test_a_shared_library_that_changed_after_it_was_loaded_is_refused(tmp_path):
+    def load(value):
+        part = build(f"int part(void) {{ return {value}; }}", "c", ["-fvisibility=default"])
+        part.rename(tmp_path / "libchanging.so")
+        flags = ["-L", tmp_path, "-lchanging", f"-Wl,-rpath,{tmp_path}"]
+        return nd.load_inline(EMPTY_LIBRARY + USES_PART, flags=flags)
+
+    load(1)
+    load(1)
+    with pytest.raises(RuntimeError, match="libchanging.so has changed since this process"):
+        load(2)
+
+
+def test_where_the_headers_are_installed_is_not_in_the_key(compiler, tmp_path, monkeypatch):
+    first = build(EMPTY_LIBRARY, "c")
+    moved = shutil.copytree(nd.get_include(), tmp_path / "moved")
+    monkeypatch.setattr(_build, "get_include", lambda: str(moved))
+    assert build(EMPTY_LIBRARY, "c") == first
+    assert compiler.builds == 1
+
+
+def test_the_least_recently_used_builds_make_room(cache, monkeypatch):
+    def library(number):
+        return build(f"char padding[1 << 20] = {{{number}}};", "c")
+
+    monkeypatch.setenv("NDPORT_CACHE_LIMIT", "2.5 MiB")
+    libraries = [library(1), library(2)]
+    os.utime(libraries[0].parent, (0, 0))
+    os.utime(libraries[1].parent, (1, 1))
+    libraries += [library(1), library(3)]
+    assert [path.exists() for path in libraries] == [True, False, True, True]
+    assert len(list(cache.iterdir())) == 2
+
+
+def test_a_build_larger_than_the_limit_replaces_its_earlier_versions(cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("NDPORT_CACHE_LIMIT", "0")
+    for value in (1, 2):
+        write(tmp_path / "value.h", f"#define VALUE {value}\n")
+        assert answer(INCLUDES_VALUE, ["-I", tmp_path]) == value
+    assert len(list(cache.glob("*/*.so"))) == 1
+
+
+@pytest.mark.parametrize("limit", ["lots", "-1", "1e9"])
+def test_a_limit_that_is_no_size_is_refused(monkeypatch, limit):
+    monkeypatch.setenv("NDPORT_CACHE_LIMIT", limit)
+    with pytest.raises(ValueError, match=f"NDPORT_CACHE_LIMIT is '{limit}', expected a size"):
+        answer()
+
+
+def test_clearing_spares_a_build_in_use_and_files_that_are_not_ours(cache, capsys):
+    idle = build(SEVEN, "c")
+    write(cache / "notes" / "mine.txt", "")
+    with _build.built(EMPTY_LIBRARY, "c", ()) as (_, busy):
+        assert main(["cache", "clear"]) == 0
+        assert (idle.exists(), busy.library.exists()) == (False, True)
+    assert capsys.readouterr().out.startswith(f"{cache}\nbuilds: 1, using 0.")
+    main(["cache", "clear"])
+    assert [path.name for path in cache.iterdir()] == ["notes"]
+    assert answer() == 7
 
 
 def test_headers_of_every_source_file_are_noticed(tmp_path, monkeypatch):
@@ -269,9 +445,16 @@ int cuDeviceGetAttribute(int *out, int which, int device) {
 )
 def test_cuda_builds_target_the_visible_gpus_unless_told_otherwise(tmp_path, flags, targets):
     build(DRIVER_WITH_THREE_GPUS, "c", ["-fvisibility=default"]).rename(tmp_path / "libcuda.so.1")
-    script = f"import ndport._build as b; b.build('', 'cuda', {[*flags, '--dryrun']})"
+    script = f"""
+import ndport._build as b
+try:
+    b.build('', 'cuda', {[*flags, "--dryrun"]})
+finally:
+    print("libcuda" in open("/proc/self/maps").read())
+"""
     environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
     result = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False
     )
     assert set(re.findall(r"ptxas .*-arch=(sm_\d+)", result.stderr)) == targets
+    assert result.stdout == "False\n"  # the driver was never loaded here

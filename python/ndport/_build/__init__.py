@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ndport._build import cache
+from ndport._build import cache, inputs
 from ndport._build.compiler import Compiler
 
 if TYPE_CHECKING:
     from ndport._operators import Namespace
 
 __all__ = ["get_include", "load_inline"]
+
+# The digest of each shared library that a loaded kernel library was linked to, by its real path.
+shared_libraries: dict[str, str] = {}
 
 
 def source_root() -> Path:
@@ -45,17 +50,30 @@ def load_inline(
     own on its command line, so they can override those and name libraries to link.
 
     The build is cached in `$NDPORT_CACHE_DIR` (by default `~/.cache/ndport`), and is repeated
-    when the source, a header that it includes, the flags or the compiler change.
+    when the source, the flags, the compiler or any header or library that it reads changes.
 
     Raises RuntimeError if there is no compiler, or with the compiler's message if the build fails.
     """
     from ndport._operators import load_library
 
-    return load_library(build(source, language, flags))
+    with built(source, language, flags) as (compiler, result):
+        linked = check_shared_libraries(compiler.words, result.inputs)
+        namespace = load_library(result.library)
+    shared_libraries.update(linked)
+    return namespace
 
 
 def build(source: str, language: str, flags: Iterable[str | os.PathLike[str]] = ()) -> Path:
     """Return the shared library built from `source`, compiling it unless it is cached."""
+    with built(source, language, flags) as (_, result):
+        return result.library
+
+
+@contextlib.contextmanager
+def built(
+    source: str, language: str, flags: Iterable[str | os.PathLike[str]]
+) -> Iterator[tuple[Compiler, cache.Build]]:
+    """Lend the build of `source`, which nothing removes from the cache meanwhile."""
     if not isinstance(source, str):
         raise TypeError(
             f"source must be the text of a program, got {type(source).__name__}; "
@@ -63,20 +81,42 @@ def build(source: str, language: str, flags: Iterable[str | os.PathLike[str]] = 
         )
     include = Path(get_include())
     compiler = Compiler(language, include, checked_flags(flags))
-    # The ABI version is a macro in these headers.
+    limit = cache.size_limit()
+    # These stand for ndport's headers in the key, so that it does not matter where they are.
     headers = sorted(path for path in include.glob("ndport/*") if path.is_file())
     entry = cache.Entry([source, *compiler.identity(), *map(cache.digest, headers)])
-    if library := entry.library():
-        return library
+    with cache.locked(entry.folder, wait=True):
+        yield compiler, entry.current() or rebuild(entry, compiler, source, limit)
+
+
+def rebuild(entry: cache.Entry, compiler: Compiler, source: str, limit: int) -> cache.Build:
     with entry.workspace() as workspace:
-        if library := entry.library():
-            return library
         source_file = entry.keep(workspace, f"kernel{compiler.suffix}", source)
-        output = compiler.run(source_file, workspace)
-        library = entry.publish(workspace, output.library, output.inputs)
-    if output.messages:
-        warnings.warn(f"compiling {source_file}:\n{output.messages}", RuntimeWarning, stacklevel=3)
-    return library
+        library, searches, messages = compiler.run(source_file, workspace)
+        result = entry.publish(workspace, library, searches)
+    if cache.trim(entry.folder.parent, limit, keep=entry.folder) > limit:
+        for earlier in set(entry.folder.glob("*.so")) - {result.library}:
+            earlier.unlink(missing_ok=True)
+    if messages:
+        warnings.warn(f"compiling {source_file}:\n{messages}", RuntimeWarning, stacklevel=5)
+    return result
+
+
+def check_shared_libraries(words: list[str], digests: dict[str, str]) -> dict[str, str]:
+    """Return the shared libraries that `words` name, unless one has changed since it was loaded."""
+    names = inputs.library_names(words) | set(map(os.path.basename, inputs.parts_of(words)))
+    linked = {
+        os.path.realpath(path): digest
+        for path, digest in digests.items()
+        if os.path.basename(path) in names and re.search(r"\.(so|dylib)[.\d]*$", path)
+    }
+    for path, digest in linked.items():
+        if shared_libraries.get(path, digest) != digest:
+            raise RuntimeError(
+                f"{path} has changed since this process loaded it, and the old code would run; "
+                "restart Python, or link a static library"
+            )
+    return linked
 
 
 def checked_flags(flags: Iterable[str | os.PathLike[str]]) -> list[str]:

@@ -2,37 +2,48 @@
 
 An entry is a folder named for the hash of its recipe. It holds the source, libraries named for
 the hash of their bytes, and a manifest that names the current library and the files it was built
-from. Each arrives by a rename, the manifest last, so a reader needs no lock and a killed build
-leaves nothing that looks finished.
+from. Each arrives by a rename, the manifest last, so a killed build leaves nothing that looks
+finished. Whoever builds, loads or removes an entry holds its lock.
 """
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import fcntl
-import grp
 import hashlib
 import json
 import os
-import pwd
+import re
 import shutil
-import stat
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-UNREADABLE = "unreadable"
+from ndport._build.folder import cache_root, make_private
+from ndport._build.inputs import Search
 
-temporary_roots: dict[int, Path] = {}
+DEFAULT_LIMIT = "1G"
+ENTRY_NAME = re.compile(r"[0-9a-f]{32}(\.removed)?")
 
 
 def digest(path: str | Path) -> str:
-    try:
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
-    except OSError:
-        return UNREADABLE
+    hashed = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            hashed.update(block)
+    return hashed.hexdigest()[:32]
+
+
+def stamp(path: str) -> list[int]:
+    """Return numbers that any change to the file changes, so that it need not be read again."""
+    status = os.stat(path)
+    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
+
+
+class Build(NamedTuple):
+    library: Path
+    inputs: dict[str, str]  # digests, by path
 
 
 class Entry:
@@ -40,34 +51,33 @@ class Entry:
 
     def __init__(self, recipe: list[str]) -> None:
         self.folder = cache_root() / hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
-        make_private(self.folder)
 
-    def library(self) -> Path | None:
-        """Return the library if it is whole and every file it was built from is unchanged."""
+    def current(self) -> Build | None:
+        """Return the last build, if it is whole and its searches find the same files as before."""
         try:
             manifest = json.loads((self.folder / "manifest.json").read_bytes())
-            library = self.folder / f"{manifest['library']}.so"
-            expected = {**manifest["inputs"], library: manifest["library"]}
+            library, known = self.folder / f"{manifest['library']}.so", manifest["files"]
+            found = set().union(*(Search(*search).found() for search in manifest["searches"]))
+            if found != known.keys() or digest(library) != manifest["library"]:
+                return None
+            for path, (old_digest, old_stamp) in known.items():
+                if stamp(path) != old_stamp and digest(path) != old_digest:
+                    return None
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        unchanged = all(digest(path) == known != UNREADABLE for path, known in expected.items())
-        return library if unchanged else None
+        with contextlib.suppress(OSError):
+            os.utime(self.folder)
+        return Build(library, {path: record[0] for path, record in known.items()})
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator[Path]:
-        """Wait for other builds of this entry, then lend an empty folder to build in."""
-        with open(self.folder / "lock", "a") as lock, contextlib.ExitStack() as cleanup:
-            # Where a file system has no locks, builds are repeated but still safe.
-            with contextlib.suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                # Closing would not unlock it if another thread has forked meanwhile.
-                cleanup.callback(fcntl.flock, lock, fcntl.LOCK_UN)
-                for abandoned in self.folder.glob("build-*"):
-                    shutil.rmtree(abandoned, ignore_errors=True)
-            workspace = Path(tempfile.mkdtemp(prefix="build-", dir=self.folder))
-            cleanup.callback(shutil.rmtree, workspace, ignore_errors=True)
+        """Lend an empty folder to build in."""
+        workspace = Path(tempfile.mkdtemp(prefix="build-", dir=self.folder))
+        try:
             (workspace / "started").touch()
             yield workspace
+        finally:
+            shutil.rmtree(workspace, ignore_errors=True)
 
     def keep(self, workspace: Path, name: str, text: str) -> Path:
         """Write a file into the entry, whole or not at all."""
@@ -75,87 +85,85 @@ class Entry:
         draft.write_text(text, encoding="utf-8", errors="surrogateescape")
         return draft.replace(self.folder / name)
 
-    def publish(self, workspace: Path, built: Path, inputs: list[str]) -> Path:
-        """Make `built` the entry's library, valid for as long as `inputs` stay as they are."""
-        hashes = {path: digest(path) for path in inputs}
+    def publish(self, workspace: Path, built: Path, searches: list[Search] | None) -> Build:
+        """Make `built` the entry's library, valid while `searches` find what they find now."""
         started = (workspace / "started").stat().st_ctime_ns
-        for path in inputs:
-            # There is no telling which version of a file edited during the build was compiled.
-            with contextlib.suppress(OSError):
-                if os.stat(path).st_ctime_ns > started:
-                    hashes[path] = UNREADABLE
+        files = {}
+        try:
+            for path in set().union(*(search.found() for search in searches or ())):
+                files[path] = digest(path), stamp(path)
+        except OSError:
+            searches = None
+        # There is no telling which version of a file edited during the build was compiled.
+        if any(changed > started for _, (changed, *_) in files.values()):
+            searches = None
+        # A file written in the clock tick that the build began in could be again, unseen.
+        records = {p: (d, s if s[0] < started else None) for p, (d, s) in files.items()}
         # New code needs a new path: dlopen hands back whatever it first loaded from one.
         name = digest(built)
         library = built.replace(self.folder / f"{name}.so")
-        self.keep(workspace, "manifest.json", json.dumps({"library": name, "inputs": hashes}))
-        return library
+        manifest = {"library": name, "searches": searches, "files": records}
+        self.keep(workspace, "manifest.json", json.dumps(manifest))
+        return Build(library, {path: record[0] for path, record in files.items()})
 
 
-def cache_root() -> Path:
-    """Return the cache's folder. One that was asked for must be usable; the default need not be."""
-    if chosen := os.environ.get("NDPORT_CACHE_DIR"):
-        try:
-            return make_private(Path(chosen).expanduser())
-        except OSError as error:
-            raise type(error)(
-                f"NDPORT_CACHE_DIR is {chosen!r}, which cannot hold compiled kernels: {error}; "
-                "set it to a folder that only you can write to"
-            ) from None
-    try:
-        base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-        root = make_private((base if base.is_absolute() else Path.home() / ".cache") / "ndport")
-        if not os.access(root, os.W_OK):
-            raise PermissionError(f"{root} is read-only")
-    except (OSError, RuntimeError) as error:
-        warnings.warn(
-            f"compiled kernels will not outlast this process: {error}; "
-            "set NDPORT_CACHE_DIR to a folder that only you can write to",
-            RuntimeWarning,
-            stacklevel=5,
-        )
-        return temporary_root()
-    return root
+@contextlib.contextmanager
+def locked(folder: Path, *, wait: bool) -> Iterator[None]:
+    """Hold an entry's lock. Without `wait`, raise BlockingIOError if someone else holds it."""
+    while True:
+        with contextlib.ExitStack() as cleanup:
+            try:
+                if wait:
+                    make_private(folder)
+                lock = cleanup.enter_context(open(folder / "lock", "a"))
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                # Closing would not unlock it if another thread has forked meanwhile.
+                cleanup.callback(fcntl.flock, lock, fcntl.LOCK_UN)
+                if not os.path.samestat(os.fstat(lock.fileno()), os.stat(folder / "lock")):
+                    continue
+                for abandoned in folder.glob("build-*"):
+                    shutil.rmtree(abandoned, ignore_errors=True)
+            except FileNotFoundError:
+                if wait:  # the entry was removed meanwhile
+                    continue
+                raise
+            except BlockingIOError:
+                raise
+            except OSError:
+                # A read-only cache is still read. With no locks, builds are repeated but safe.
+                make_private(folder)
+            yield
+            return
 
 
-def temporary_root() -> Path:
-    """Return a private folder that lasts as long as this process. A forked child gets its own."""
-    process = os.getpid()
-    if process not in temporary_roots:
-        root = temporary_roots[process] = Path(tempfile.mkdtemp(prefix="ndport-"))
-
-        @atexit.register
-        def remove() -> None:
-            if os.getpid() == process:
-                shutil.rmtree(root, ignore_errors=True)
-
-    return temporary_roots[process]
+def size_limit() -> int:
+    text = os.environ.get("NDPORT_CACHE_LIMIT", "").strip() or DEFAULT_LIMIT
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(?:i?b)?", text.lower())
+    if not match:
+        raise ValueError(f"NDPORT_CACHE_LIMIT is {text!r}, expected a size such as 500M or 2G")
+    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
 
 
-def make_private(folder: Path) -> Path:
-    """Create `folder` if need be, and return its real path once sure no other user can change it.
-
-    Whoever can write there, or can rename a folder above it, chooses the code that gets loaded.
-    """
-    folder = Path(os.path.realpath(folder))
-    for path in (*reversed(folder.parents), folder):
-        if not path.is_dir():
-            path.mkdir(mode=0o700, exist_ok=True)
-        status = path.lstat()
-        if status.st_uid not in (0, os.geteuid()):
-            raise PermissionError(f"{path} belongs to another user")
-        shared = status.st_mode & stat.S_IWOTH or (
-            status.st_mode & stat.S_IWGRP and not is_own_group(status.st_gid)
-        )
-        # In a sticky folder such as /tmp, others can add files but cannot replace ours.
-        if shared and (path == folder or not status.st_mode & stat.S_ISVTX):
-            raise PermissionError(f"other users can write to {path}")
-    return folder
+def entry_sizes(root: Path) -> dict[Path, int]:
+    """Return the bytes in each entry, the least recently used first. Other files are not ours."""
+    entries = []
+    for folder in root.iterdir():
+        with contextlib.suppress(OSError):
+            if ENTRY_NAME.fullmatch(folder.name) and not folder.is_symlink():
+                size = sum(file.stat().st_size for file in folder.iterdir())
+                entries.append((folder.stat().st_mtime_ns, folder, size))
+    return {folder: size for _, folder, size in sorted(entries)}
 
 
-def is_own_group(group_id: int) -> bool:
-    """Whether this is the user's group of one, which many systems let write to every new folder."""
-    try:
-        user, group = pwd.getpwuid(os.geteuid()), grp.getgrgid(group_id)
-    except KeyError:
-        return False
-    return group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}
+def trim(root: Path, limit: int, keep: Path | None = None) -> int:
+    """Remove entries that are not in use until `limit` bytes are left. Return how many are."""
+    sizes = entry_sizes(root)
+    total = sum(sizes.values())
+    for folder, size in sizes.items():
+        if folder == keep or 0 < total <= limit:
+            continue
+        with contextlib.suppress(OSError), locked(folder, wait=False):
+            # Out of the way at once, so that a new build of it never sees half a folder.
+            shutil.rmtree(folder.rename(folder.with_suffix(".removed")))
+            total -= size
+    return total

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
+import functools
 import os
 import platform
 import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
+
+from ndport._build import inputs
 
 
 class Language(NamedTuple):
@@ -22,9 +25,15 @@ class Language(NamedTuple):
     flags: tuple[str, ...]
 
 
+class Outcome(NamedTuple):
+    status: int
+    output: str
+    errors: str
+
+
 class Output(NamedTuple):
     library: Path
-    inputs: list[str]
+    searches: list[inputs.Search] | None  # None if there is no telling what the build read
     messages: str
 
 
@@ -51,13 +60,15 @@ ENVIRONMENT = (
     "CPLUS_INCLUDE_PATH",
     "LIBRARY_PATH",
     "LD_RUN_PATH",
-    "NVCC_APPEND_FLAGS",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "CCC_OVERRIDE_OPTIONS",
+    "SDKROOT",
+    "MACOSX_DEPLOYMENT_TARGET",
     "NVCC_CCBIN",
-    "NVCC_PREPEND_FLAGS",
 )
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".S")
+NVCC_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
-COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
 
 
 class Compiler:
@@ -70,45 +81,51 @@ class Compiler:
         self.suffix = LANGUAGES[language].suffix
         self.program = find_program(LANGUAGES[language])
         self.flags = flags
-        self.defaults = [*LANGUAGES[language].flags, "-O3", "-shared", f"-I{include}"]
+        self.include = include
+        words = self.program[1:] + flags
         if self.cuda:
-            self.defaults = nvcc_defaults(self.defaults, flags)
+            words += " ".join(os.environ.get(name, "") for name in NVCC_FLAG_VARIABLES).split()
+        self.words = list(inputs.expand_option_files(words))
+        self.defaults = [*LANGUAGES[language].flags, "-O3", "-shared"]
+        if self.cuda:
+            self.defaults = nvcc_defaults(self.defaults, self.words)
 
     def identity(self) -> list[str]:
         """Return everything that decides the output, other than the files that are read."""
         parts = [
-            shlex.join(self.program + self.defaults + self.flags),
+            shlex.join(self.program + self.defaults + self.words),
             program_identity(self.program),
             platform.machine(),
             *platform.libc_ver(),
             *(os.environ.get(name, "") for name in ENVIRONMENT),
         ]
-        if self.cuda and (host := shutil.which("gcc")):
+        if self.cuda and (host := shutil.which(nvcc_host(self.words))):
             parts.append(program_identity([host]))
         # One home folder may serve machines with different processors.
-        if any("=native" in word or word == "native" for word in self.program + self.flags):
+        if any("=native" in word or word == "native" for word in self.words):
             parts += [processor_features(), str(gpu_architectures() if self.cuda else "")]
         return parts
 
     def run(self, source: Path, folder: Path) -> Output:
         """Compile `source` into a shared library in `folder`."""
-        library, rule = folder / "kernel.so", folder / "kernel.d"
-        command = [*self.program, *self.defaults, "-MMD", "-MF", str(rule), str(source)]
-        command += [*self.flags, "-lm", "-o", str(library)]
-        result = execute(command)
-        messages = result.stdout.strip()
-        if result.returncode != 0 or not library.is_file():
+        library = folder / "kernel.so"
+        start = [*self.program, *self.defaults, f"-I{self.include}", str(source), *self.flags]
+        # Twice, for the members of archives too.
+        trace = ["-Xlinker", "-t"] * 2
+        command = [*start, "-lm", "-o", str(library)]
+        with tempfile.TemporaryDirectory(prefix="ndport-") as scratch:
+            built = execute(command + trace, TMPDIR=scratch)
+        messages = built.errors.strip()
+        if built.status != 0 or not library.is_file():
             raise RuntimeError(
-                f"the kernel library did not compile (exit status {result.returncode}):\n"
-                f"{messages}\n\nThe command was: {shlex.join(command)}"
+                f"the kernel library did not compile (exit status {built.status}):\n"
+                f"{messages or built.output}\n\nThe command was: {shlex.join(command)}"
             )
-        rules = os.fsdecode(rule.read_bytes()) if rule.is_file() else ""
-        inputs = set(named_files(self.flags))
-        # Each source file overwrites the rule of the one before, so several need a second pass.
-        if any(name.endswith(SOURCE_SUFFIXES) for name in inputs):
-            rules = execute([*self.program, *self.defaults, "-MM", str(source), *self.flags]).stdout
-        inputs.update(filter(os.path.isfile, prerequisites(rules)))
-        return Output(library, sorted(inputs - {str(source)}), messages)
+        # A pass of its own, as -MD reports on only one source file, and -v would bury the warnings.
+        read = execute([*start, "-M", "-Xcompiler=-v" if self.cuda else "-v"], LC_ALL="C")
+        report = inputs.Report(read.output if read.status == 0 else "", read.errors, built.output)
+        searches = inputs.searches_of(report, self.words, source, self.include, scratch)
+        return Output(library, searches, messages)
 
 
 def find_program(language: Language) -> list[str]:
@@ -134,25 +151,25 @@ def find_program(language: Language) -> list[str]:
     )
 
 
-def execute(command: list[str]) -> subprocess.CompletedProcess[str]:
+def execute(command: list[str], **variables: str) -> Outcome:
     try:
-        return subprocess.run(
+        done = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
+            capture_output=True,
+            env={**os.environ, **variables},
             check=False,
         )
     except OSError as error:
-        raise RuntimeError(f"the compiler {command[0]} could not be started: {error}") from error
+        raise RuntimeError(f"{command[0]} could not be started: {error}") from error
+    # The output holds paths, which must survive whatever bytes they are made of.
+    return Outcome(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
 
 
 def program_identity(program: list[str]) -> str:
     # The file alone would miss the compiler behind a wrapper, and the version a rebuilt compiler.
     status = os.stat(program[0])
-    version = execute([*program, "--version"]).stdout
+    version = execute([*program, "--version"]).output
     return f"{os.path.realpath(program[0])} {status.st_size} {status.st_mtime_ns} {version}"
 
 
@@ -174,45 +191,24 @@ def nvcc_defaults(defaults: list[str], flags: list[str]) -> list[str]:
     return defaults + [f"-gencode=arch=compute_{n},code=sm_{n}" for n in gpu_architectures()]
 
 
+def nvcc_host(words: list[str]) -> str:
+    """Return the name or path of the compiler that nvcc gives host code to."""
+    named = re.findall(r"\0(?:-ccbin|--compiler-bindir)[=\0]([^\0]+)", "\0".join(["", *words]))
+    host = named[-1] if named else os.environ.get("NVCC_CCBIN", "gcc")
+    return os.path.join(host, "gcc") if os.path.isdir(host) else host
+
+
 def gpu_architectures() -> list[int]:
     """Return the compute capabilities of the visible GPUs, 90 for 9.0; none without a driver."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return []
-    count, device, major, minor = (ctypes.c_int() for _ in range(4))
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    found = set()
-    for index in range(count.value):
-        if not (
-            driver.cuDeviceGet(ctypes.byref(device), index)
-            or driver.cuDeviceGetAttribute(ctypes.byref(major), COMPUTE_CAPABILITY_MAJOR, device)
-            or driver.cuDeviceGetAttribute(ctypes.byref(minor), COMPUTE_CAPABILITY_MINOR, device)
-        ):
-            found.add(10 * major.value + minor.value)
-    return sorted(found)
+    return ask_driver(os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
-def prerequisites(rules: str) -> list[str]:
-    """Return the words on the right of Makefile rules, as a compiler escapes them."""
-    lines = rules.replace("\\\n", " ").split("\n")
-    words = re.findall(r"(?:\\ |\S)+", "\n".join(line.partition(": ")[2] for line in lines))
-    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
-
-
-def named_files(flags: list[str]) -> Iterator[str]:
-    """Yield the objects, archives and option files that `flags` bring into the library."""
-    for flag in flags:
-        if os.path.isfile(name := flag.removeprefix("@")):
-            yield name
-    for folder in option_values("-L", flags):
-        for name in option_values("-l", flags):
-            if os.path.isfile(archive := f"{folder}/lib{name}.a"):
-                yield archive
-
-
-def option_values(option: str, flags: list[str]) -> list[str]:
-    following = [*flags, ""][1:]
-    pairs = zip(flags, following, strict=True)
-    return [flag.removeprefix(option) or after for flag, after in pairs if flag.startswith(option)]
+@functools.cache
+def ask_driver(visible_devices: str | None) -> list[int]:
+    asked = execute([sys.executable, "-I", "-S", str(Path(__file__).with_name("gpus.py"))])
+    if asked.status != 0:
+        raise RuntimeError(
+            f"could not ask the CUDA driver which GPUs there are (exit status {asked.status}): "
+            f"{asked.errors}; name the target in flags, such as -arch=sm_90"
+        )
+    return sorted(set(map(int, asked.output.split())))

@@ -1,0 +1,125 @@
+"""The CMake package, and the stubs that `ndport stubs` writes."""
+
+import inspect
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import ndport as nd
+from ndport.__main__ import main
+from ndport._build import build
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+SCHEMAS = [
+    'scale(Tensor{float32 [n]} x, float k=2.0, *, str mode=\\"a\\", float cap=inf) -> Tensor',
+    "list(Tensor[] xs, int[2]? from=None) -> (Tensor[], int, ScalarType)",
+    "fill(Tensor(a!) x, bool on=True) -> ()",
+    "make(Device device) -> Tensor",
+    "add(Tensor x, Tensor y) -> Tensor",
+    "only.overloaded(int self) -> bool",
+    "lambda() -> ()",
+]
+USER = """
+import kernels
+
+class Array: ...
+
+reveal_type(kernels.scale(Array(), 3, mode="b"))
+reveal_type(kernels.list([Array()], [1, 2]))
+reveal_type(kernels.add(Array(), Array()))
+reveal_type(kernels.only.overloaded(1))
+kernels.scale(Array(), "three")  # type: ignore[arg-type]
+kernels.scale(Array(), 3, "b")  # type: ignore
+"""
+
+
+def run(*words, cwd):
+    done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def cmake():
+    return Path(pytest.importorskip("cmake").CMAKE_BIN_DIR, "cmake")
+
+
+def test_scikit_build_core_builds_one_wheel_for_every_python(cmake, config, tmp_path, monkeypatch):
+    pytest.importorskip("scikit_build_core")
+    monkeypatch.setenv("CMAKE_EXECUTABLE", str(cmake))
+    if not Path(nd.__file__).is_relative_to(sysconfig.get_path("platlib")):
+        monkeypatch.setenv("ndport_DIR", *config("--cmakedir"))
+    shutil.copytree(EXAMPLES / "kernel_package_cmake", tmp_path / "project")
+    options = ["--wheel", "--no-isolation", "--skip-dependency-check"]
+    run(sys.executable, "-m", "build", *options, "project", cwd=tmp_path)
+    (wheel,) = (tmp_path / "project" / "dist").iterdir()
+    assert wheel.name.startswith("negate_kernels-1.0-py3-none-linux")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+    use = "import negate_kernels as k, numpy as np; print(k.negate(np.float32([1, -2])))"
+    assert run(sys.executable, "-c", use, cwd=tmp_path) == "[-1.  2.]\n"
+
+
+def test_plain_cmake_builds_a_c_library_and_checks_the_version(cmake, config, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.18)
+        project(plain C)
+        find_package(ndport 999 CONFIG QUIET PATHS "${{where}}" NO_DEFAULT_PATH)
+        message(STATUS "future: ${{ndport_FOUND}}")
+        find_package(ndport CONFIG REQUIRED PATHS "${{where}}" NO_DEFAULT_PATH)
+        message(STATUS "version: ${{ndport_VERSION}}")
+        ndport_add_library(axpy "{EXAMPLES}/kernel_package/axpy.c")
+    """)
+    ninja = Path(pytest.importorskip("ninja").BIN_DIR, "ninja")
+    options = ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}", f"-Dwhere={config('--cmakedir')[0]}"]
+    said = run(cmake, "-B", "out", *options, cwd=tmp_path)
+    assert "future: 0\n" in said
+    assert f"version: {nd.__version__}\n" in said
+    run(cmake, "--build", "out", cwd=tmp_path)
+    axpy = nd.load_library(tmp_path / "out" / "libaxpy.so").axpy
+    assert axpy(2, nd.ones(1), nd.ones(1)).tolist() == [3]
+
+
+@pytest.fixture(scope="module")
+def library():
+    definitions = "".join(f'ndp_def(lib, "{schema}");' for schema in SCHEMAS)
+    return build(f"#include <ndport/kernel.h>\nNDP_LIBRARY(stubbed, lib) {{ {definitions} }}", "c")
+
+
+def test_a_stub_has_each_operators_parameters_and_schema(library, capsys):
+    assert main(["stubs", str(library)]) == 0
+    stub = {}
+    exec(f"from __future__ import annotations\n{capsys.readouterr().out}", stub)
+    for name in ("scale", "list", "fill", "make"):
+        op = nd.find_op(f"stubbed::{name}")
+        written, real = (inspect.signature(f).parameters.values() for f in (stub[name], op))
+        assert [(p.name, p.kind) for p in written] == [(p.name, p.kind) for p in real]
+        assert stub[name].__doc__ == op.schema
+    assert stub["scale"].__defaults__ == (2.0,)
+    assert stub["scale"].__kwdefaults__ == {"mode": "a", "cap": ...}
+    assert stub["make"].__annotations__["return"] == "_nd.NDArray"
+
+
+def test_a_type_checker_follows_a_stub(library, tmp_path):
+    pytest.importorskip("mypy")
+    main(["stubs", str(library), "-o", str(tmp_path / "kernels.pyi")])
+    (tmp_path / "user.py").write_text(USER)
+    # Reading ndport's own stubs would bring in NumPy's, which takes far longer.
+    options = ["--strict", "--follow-imports=skip", f"--cache-dir={os.devnull}"]
+    said = run(sys.executable, "-m", "mypy", *options, "user.py", "kernels.pyi", cwd=tmp_path)
+    types = [line.split('"')[1].replace("builtins.", "") for line in said.splitlines()[:-1]]
+    assert types == ["user.Array", "tuple[list[user.Array], int, Any]", "user.Array", "bool"]
+
+
+@pytest.mark.parametrize(("name", "message"), [("absent.so", "No such file"), (__file__, "ELF")])
+def test_stubs_of_what_is_no_library(name, message, capsys):
+    with pytest.raises(SystemExit) as exit_:
+        main(["stubs", name])
+    assert exit_.value.code == 2
+    assert message in capsys.readouterr().err
