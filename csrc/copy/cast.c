@@ -4,12 +4,10 @@
 
 #include "copy/copy.h"
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-
 /* Elements pass from stage to stage in blocks that stay in the first-level cache. */
 enum { BLOCK = 256, LARGEST_ELEMENT = 16 };
+
+enum { WORTH_ALIGNING = 512, WHOLE_VECTORS = 64 }; /* elements */
 
 /* A chain under construction, whose last stage gives `parts` scalars of row `id` an element. */
 typedef struct chain {
@@ -185,11 +183,34 @@ static bool all_fit(const ndp_cast *cast, const char *values, const char *clampe
     return false;
 }
 
+/* A vector that straddles two cache lines costs twice, and most arrays start 16 bytes into one.
+   So a long run is done from where its wider side is aligned. Its two ends are done apart, each as
+   whole vectors, which is quicker than as odd elements even though some are written twice. */
+static void run_stage(const ndp_cast *cast, char *out, const char *in, int64_t count) {
+    const ndp_stage *stage = &cast->stages[0];
+    const int64_t from_size = cast->from_size, to_size = cast->to_size;
+    if (count >= WORTH_ALIGNING) {
+        const uintptr_t wider = (uintptr_t)(from_size > to_size ? in : out);
+        const int64_t head =
+            (int64_t)(-wider % NDP_LINE) >> __builtin_ctzll((uint64_t)ndp_max(from_size, to_size));
+        const int64_t middle = (count - head) & -WHOLE_VECTORS, tail = count - WHOLE_VECTORS;
+        const size_t end = WHOLE_VECTORS * stage->parts;
+        if (head) stage->loop(out, in, end, &stage->constants);
+        stage->loop(out + head * to_size, in + head * from_size, (size_t)middle * stage->parts,
+                    &stage->constants);
+        if (head + middle < count)
+            stage->loop(out + tail * to_size, in + tail * from_size, end, &stage->constants);
+    } else {
+        stage->loop(out, in, (size_t)count * stage->parts, &stage->constants);
+    }
+}
+
+static bool is_one_loop(const ndp_cast *cast) { return cast->count == 1 && cast->check < 0; }
+
 bool ndp_cast_run(const ndp_cast *cast, char *out, const char *in, int64_t count,
                   uint64_t *misfit) {
-    if (cast->count == 1 && cast->check < 0) {
-        const ndp_stage *stage = &cast->stages[0];
-        stage->loop(out, in, (size_t)count * stage->parts, &stage->constants);
+    if (is_one_loop(cast)) {
+        run_stage(cast, out, in, count);
         return true;
     }
     _Alignas(64) char buffers[2][BLOCK * LARGEST_ELEMENT];
@@ -207,28 +228,18 @@ bool ndp_cast_run(const ndp_cast *cast, char *out, const char *in, int64_t count
     return true;
 }
 
-#if defined(__x86_64__)
-enum { DEFAULT_MODE = 0x1f80, STATUS_FLAGS = 0x3f };
-static uint64_t get_mode(void) { return _mm_getcsr() & ~(unsigned)STATUS_FLAGS; }
-static void set_mode(uint64_t mode) { _mm_setcsr((unsigned)mode | (_mm_getcsr() & STATUS_FLAGS)); }
-#elif defined(__aarch64__)
-enum { DEFAULT_MODE = 0 };
-static uint64_t get_mode(void) {
-    uint64_t mode;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-}
-static void set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
-#else
-#error "ndport supports x86-64 and AArch64"
-#endif
-
-uint64_t ndp_enter_default_float_mode(void) {
-    const uint64_t saved = get_mode();
-    if (saved != DEFAULT_MODE) set_mode(DEFAULT_MODE);
-    return saved;
-}
-
-void ndp_leave_default_float_mode(uint64_t saved) {
-    if (saved != DEFAULT_MODE) set_mode(saved);
+bool ndp_cast_rows(const ndp_cast *cast, ndp_grid out, ndp_grid in, int64_t rows, int64_t columns,
+                   uint64_t *misfit) {
+    const ndp_stage *stage = &cast->stages[0];
+    const bool direct = is_one_loop(cast) && columns < WORTH_ALIGNING;
+    const size_t scalars = (size_t)columns * stage->parts;
+    for (int64_t row = 0; row < rows; row++) {
+        char *results = out.data + row * out.row_step;
+        const char *values = in.data + row * in.row_step;
+        if (direct)
+            stage->loop(results, values, scalars, &stage->constants);
+        else if (!ndp_cast_run(cast, results, values, columns, misfit))
+            return false;
+    }
+    return true;
 }

@@ -35,9 +35,8 @@ void ndp_cast_init(ndp_cast *cast, ndp_scalar from, ndp_scalar to, uint32_t opti
    range check, and then sets `*misfit` to it, sign-extended. */
 bool ndp_cast_run(const ndp_cast *cast, char *out, const char *in, int64_t count, uint64_t *misfit);
 
-/* Casts round to nearest, keep subnormals and never trap, whatever mode the thread is in (torch can
-   set one that flushes). The first call selects all that, and returns what the second restores. */
-uint64_t ndp_enter_default_float_mode(void);
-void ndp_leave_default_float_mode(uint64_t saved);
+/* The same for rows of them. */
+bool ndp_cast_rows(const ndp_cast *cast, ndp_grid out, ndp_grid in, int64_t rows, int64_t columns,
+                   uint64_t *misfit);
 
 #endif

@@ -41,9 +41,11 @@ NDP_COLD static ndp_status report_misfit(uint64_t value, DLDataType from, DLData
 }
 
 static ndp_status run(const ndp_plan *plan, const ndp_array *to, const ndp_array *from,
-                      ndp_error *error) {
+                      const ndp_interrupt *interrupt, ndp_error *error) {
     uint64_t misfit;
-    const ndp_status status = ndp_plan_run(plan, &misfit);
+    const ndp_status status = ndp_plan_run(plan, interrupt, &misfit);
+    if (status == NDP_RUNTIME_ERROR)
+        return ndp_set_error(error, NDP_RUNTIME_ERROR, "the copy was interrupted");
     if (status == NDP_OVERFLOW_ERROR)
         return report_misfit(misfit, from->tensor.dtype, to->tensor.dtype, error);
     return status == NDP_OK ? NDP_OK : ndp_out_of_memory(error);
@@ -73,10 +75,10 @@ static NDP_COLD ndp_status copy_through_snapshot(ndp_plan *plan, ndp_array *to,
     array->tensor.byte_offset = 0;
 
     ndp_plan_init(plan, array, from, 0);
-    ndp_status status = run(plan, array, from, error);
+    ndp_status status = run(plan, array, from, NULL, error);
     if (status == NDP_OK) {
         ndp_plan_init(plan, to, array, options);
-        status = run(plan, to, array, error);
+        status = run(plan, to, array, NULL, error);
     }
     ndp_loan_end(&snapshot);
     return status;
@@ -92,8 +94,8 @@ static bool changes_nothing(const ndp_plan *plan) {
     return true;
 }
 
-ndp_status ndp_copy(ndp_array *destination, const ndp_array *source, uint32_t options,
-                    ndp_error *error) {
+ndp_status ndp_copy_interruptibly(ndp_array *destination, const ndp_array *source, uint32_t options,
+                                  const ndp_interrupt *interrupt, ndp_error *error) {
     if (!destination || !source)
         return ndp_set_error(error, NDP_VALUE_ERROR, "%s is NULL, expected an array",
                              destination ? "source" : "destination");
@@ -109,11 +111,17 @@ ndp_status ndp_copy(ndp_array *destination, const ndp_array *source, uint32_t op
 
     ndp_plan plan;
     ndp_plan_init(&plan, destination, source, options);
-    if (!ndp_spans_overlap(destination, source)) return run(&plan, destination, source, error);
+    if (!ndp_spans_overlap(destination, source))
+        return run(&plan, destination, source, interrupt, error);
     if (changes_nothing(&plan)) return NDP_OK;
     if (plan.cast.count || !ndp_plan_is_run(&plan))
         return copy_through_snapshot(&plan, destination, source, options, error);
     memmove(plan.to.data + plan.to.start, plan.from.data + plan.from.start,
             (size_t)(plan.count * plan.to.size));
     return NDP_OK;
+}
+
+ndp_status ndp_copy(ndp_array *destination, const ndp_array *source, uint32_t options,
+                    ndp_error *error) {
+    return ndp_copy_interruptibly(destination, source, options, NULL, error);
 }

@@ -12,6 +12,18 @@
    is then out of range. */
 #define NDP_COPY_CHECK_RANGE (1u << 16)
 
+/* A long copy asks `requested` about 20 times a second whether to stop. It does so on the caller's
+   thread while no other is copying, and holds no lock. */
+typedef struct ndp_interrupt {
+    bool (*requested)(void *context);
+    void *context;
+} ndp_interrupt;
+
+/* ndp_copy, which also fails with NDP_RUNTIME_ERROR if it is stopped. The destination is then
+   partly written, so this is for one that nobody else has seen. `interrupt` may be NULL. */
+ndp_status ndp_copy_interruptibly(ndp_array *destination, const ndp_array *source, uint32_t options,
+                                  const ndp_interrupt *interrupt, ndp_error *error);
+
 typedef enum ndp_casting {
     NDP_CASTING_NO,
     NDP_CASTING_EQUIV,

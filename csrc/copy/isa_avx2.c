@@ -7,6 +7,7 @@
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,f16c")))
+#define NARROWER ndp_portable_loops
 #define HALF_COUNT 8
 #define STREAM_STORE _mm256_stream_si256
 

@@ -12,6 +12,7 @@
 #else
 #define TARGET __attribute__((target(FEATURES ",prefer-vector-width=512")))
 #endif
+#define NARROWER ndp_avx2_loops
 #define HALF_COUNT 16
 #define STREAM_STORE _mm512_stream_si512
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define TARGET
+#define NARROWER ndp_portable_loops
 
 typedef uint8_t vector __attribute__((vector_size(16)));
 

@@ -17,6 +17,13 @@ static inline __attribute__((always_inline)) void ndp_prefetch(const char *base,
         __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(offset + i)));
 }
 
+/* Follows a run of `stream` loops: no lock or atomic orders their stores. */
+static inline void ndp_finish_streaming(void) {
+#ifdef __x86_64__
+    __builtin_ia32_sfence();
+#endif
+}
+
 /* What a loop needs to know beyond its types. */
 typedef union ndp_constants {
     struct {
@@ -66,12 +73,23 @@ typedef struct ndp_loops {
     /* Between a byte a scalar and whole groups of packed ones: 2 of 4 bits, or 4 of 6 bits. */
     ndp_loop pack4, unpack4, pack6, unpack6;
 
+    /* Copies bytes, at least two lines of them, with aligned stores. */
+    ndp_loop copy;
+
     /* Copies whole lines to an aligned address, past the cache. Only on x86-64. */
     ndp_loop stream;
+
+    /* The same for a square of 4-byte or 8-byte items, a line each way, which it transposes. */
+    void (*stream_transposed)(char *to, int64_t row_step, const char *from, int64_t column_step,
+                              int64_t size);
 
     /* Copies items of `size` bytes. */
     void (*move)(const ndp_grid *to, const ndp_grid *from, int64_t rows, int64_t columns,
                  int64_t size);
+
+    /* The same for a stack of small grids, `layer_step` apart, into a dense block at `to`. */
+    void (*move_stack)(char *to, const ndp_grid *from, int64_t layer_step, int64_t layers,
+                       int64_t rows, int64_t columns, int64_t size);
 } ndp_loops;
 
 extern const ndp_loops ndp_portable_loops;
@@ -82,7 +100,9 @@ extern const ndp_loops ndp_avx2_loops, ndp_avx512_loops;
 /* The loops of the instruction set in use. */
 const ndp_loops *ndp_current_loops(void);
 
-/* Whether this CPU writes a large block faster past the cache than through it. */
-bool ndp_streaming_pays(void);
+/* Whether this is an AMD core. Its own prefetching leaves nothing for software to add, it writes a
+   large block faster past the cache, and vector moves beat its string instructions. An Intel server
+   core has too few buffers for streaming stores, and does better by prefetching. */
+bool ndp_tuned_for_amd(void);
 
 #endif

@@ -2,15 +2,35 @@
 
    The including file defines `vector`, made of 16-byte lanes, and four functions on it: zip_low and
    zip_high interleave items within each lane, and load_lanes and store_lanes move lanes that are a
-   step apart. On x86-64 it also defines STREAM_STORE. */
+   step apart. NARROWER names the loops with the next narrower vector, if there are any. On x86-64
+   it also defines STREAM_STORE. */
 
 #include <stdlib.h>
 
 /* Columns further apart than this are a matrix too large to be in the nearest caches. */
 enum { FAR_STEP = 1024 };
 
-/* Two moves of `part` bytes cover any size from `part` to twice that. */
+/* Up to this many bytes, a call to memcpy costs more than it saves. */
+enum { SHORT_RUN = 1024 };
+
+INLINE void move_vector(char *to, const char *from) {
+    vector bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    memcpy(to, &bytes, sizeof bytes);
+}
+
+/* Two moves of `part` bytes cover any size from `part` to twice that. A `part` of 0 stands for as
+   many vectors as it takes. */
 INLINE void move_item(char *to, const char *from, int64_t size, int64_t part) {
+    if (part == 0) {
+        const int64_t last = size - (int64_t)sizeof(vector);
+        for (int64_t i = 0; i < last; i += sizeof(vector)) {
+            move_vector(to + i, from + i);
+            __asm__(""); /* or the compiler makes a call to memcpy of this loop */
+        }
+        move_vector(to + last, from + last);
+        return;
+    }
     memcpy(to, from, (size_t)part);
     if (size != part) memcpy(to + size - part, from + size - part, (size_t)part);
 }
@@ -58,7 +78,10 @@ TARGET static void move_singly(ndp_grid to, ndp_grid from, int64_t rows, int64_t
     PART(16)
     PART(32)
 #undef PART
-    move_items(to, from, rows, columns, size, size);
+    if (size <= SHORT_RUN)
+        move_items(to, from, rows, columns, size, 0);
+    else
+        move_items(to, from, rows, columns, size, size);
 }
 
 /* A block is a square of items for each lane, and the squares lie along a row or down a column.
@@ -76,17 +99,9 @@ INLINE int64_t block_columns(int size) {
 
 /* Interleaving the first half of the vectors with the second, once for each halving of their
    number, transposes the square in every lane. */
-INLINE void transpose_block(char *to, int64_t row_step, const char *from, int64_t column_step,
-                            int size) {
+INLINE void transpose_lanes(vector *now, int size) {
     const int side = 16 / size;
-    vector now[16], next[16];
-#pragma GCC unroll 16
-    for (int i = 0; i < side; i++) {
-        if (lies_along_row(size))
-            now[i] = load_lanes(from + i * column_step, side * column_step);
-        else
-            memcpy(&now[i], from + i * column_step, sizeof(vector));
-    }
+    vector next[16];
 #pragma GCC unroll 4
     for (int round = 0; round < __builtin_ctz((unsigned)side); round++) {
 #pragma GCC unroll 8
@@ -97,12 +112,26 @@ INLINE void transpose_block(char *to, int64_t row_step, const char *from, int64_
 #pragma GCC unroll 16
         for (int i = 0; i < side; i++) now[i] = next[i];
     }
+}
+
+INLINE void transpose_block(char *to, int64_t row_step, const char *from, int64_t column_step,
+                            int size) {
+    const int side = 16 / size;
+    vector block[16];
 #pragma GCC unroll 16
     for (int i = 0; i < side; i++) {
         if (lies_along_row(size))
-            memcpy(to + i * row_step, &now[i], sizeof(vector));
+            block[i] = load_lanes(from + i * column_step, side * column_step);
         else
-            store_lanes(to + i * row_step, side * row_step, now[i]);
+            memcpy(&block[i], from + i * column_step, sizeof(vector));
+    }
+    transpose_lanes(block, size);
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) {
+        if (lies_along_row(size))
+            memcpy(to + i * row_step, &block[i], sizeof(vector));
+        else
+            store_lanes(to + i * row_step, side * row_step, block[i]);
     }
 }
 
@@ -111,7 +140,7 @@ INLINE void transpose_block(char *to, int64_t row_step, const char *from, int64_
 INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns, int size) {
     const int64_t tall = block_rows(size), wide = block_columns(size);
     /* Each block asks for its share of the columns that come next. */
-    const bool far = llabs(from.column_step) > FAR_STEP;
+    const bool far = llabs(from.column_step) > FAR_STEP && !ndp_tuned_for_amd();
     const int64_t share = far ? (wide * tall + rows - 1) / rows : 0;
     for (int64_t j = 0; j < columns; j += wide) {
         const int64_t column = ndp_min(j, columns - wide);
@@ -199,7 +228,7 @@ INLINE void transpose(ndp_grid to, ndp_grid from, int64_t rows, int64_t columns,
         } else if (rows >= block_rows(SIZE) && columns >= block_columns(SIZE)) {                   \
             transpose(to, from, rows, columns, SIZE);                                              \
         } else if (rows * SIZE >= 16 && columns * SIZE >= 16) { /* too short for this vector */    \
-            ndp_portable_loops.move(&to, &from, rows, columns, SIZE);                              \
+            NARROWER.move(&to, &from, rows, columns, SIZE);                                        \
         } else {                                                                                   \
             return false;                                                                          \
         }                                                                                          \
@@ -226,6 +255,90 @@ TARGET static void move(const ndp_grid *to, const ndp_grid *from, int64_t rows, 
     move_singly(*to, *from, rows, columns, size);
 }
 
+typedef uint64_t words __attribute__((vector_size(sizeof(vector))));
+
+INLINE vector load_word(const char *from) { return (vector)(words){*(const uint64_s *)from}; }
+
+/* Eight bytes each way, which is half of the smallest block. */
+INLINE void transpose_bytes(char *to, int64_t row_step, const char *from, int64_t column_step) {
+    vector now[8], next[4];
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) now[i] = load_word(from + i * column_step);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) next[i] = zip_low(now[i], now[i + 4], 1);
+#pragma GCC unroll 2
+    for (int round = 0; round < 2; round++) {
+        now[0] = zip_low(next[0], next[2], 1), now[1] = zip_high(next[0], next[2], 1);
+        now[2] = zip_low(next[1], next[3], 1), now[3] = zip_high(next[1], next[3], 1);
+        next[0] = now[0], next[1] = now[1], next[2] = now[2], next[3] = now[3];
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) {
+        const uint64_t row = ((words)next[i / 2])[i % 2];
+        memcpy(to + i * row_step, &row, sizeof row);
+    }
+}
+
+/* Returns false if the layers are smaller than a block. */
+INLINE bool transpose_stack(char *to, ndp_grid from, int64_t layer_step, int64_t layers,
+                            int64_t rows, int64_t columns, int size) {
+    const int64_t tall = size == 1 ? 8 : block_rows(size),
+                  wide = size == 1 ? 8 : block_columns(size);
+    if (rows < tall || columns < wide || (size == 1 && sizeof(vector) > 16)) return false;
+    const int64_t row_step = columns * size;
+    for (int64_t layer = 0; layer < layers; layer++, to += rows * row_step)
+        for (int64_t i = 0; i < rows; i += tall)
+            for (int64_t j = 0; j < columns; j += wide) {
+                const int64_t row = ndp_min(i, rows - tall), column = ndp_min(j, columns - wide);
+                char *out = to + row * row_step + column * size;
+                const char *in = shifted(from, row, column).data + layer * layer_step;
+                if (size == 1)
+                    transpose_bytes(out, row_step, in, from.column_step);
+                else
+                    transpose_block(out, row_step, in, from.column_step, size);
+            }
+    return true;
+}
+
+/* Knowing the commonest shape lets the compiler unroll a whole layer. */
+#define STACK(bytes)                                                                               \
+    if (size == bytes && from->row_step == bytes) {                                                \
+        const ndp_grid dense = {from->data, bytes, 8 * bytes};                                     \
+        if (rows == 8 && columns == 8 && from->column_step == dense.column_step                    \
+                ? transpose_stack(to, dense, layer_step, layers, 8, 8, bytes)                      \
+                : transpose_stack(to, *from, layer_step, layers, rows, columns, bytes))            \
+            return;                                                                                \
+    }
+
+TARGET static void move_stack(char *to, const ndp_grid *from, int64_t layer_step, int64_t layers,
+                              int64_t rows, int64_t columns, int64_t size) {
+    STACK(1)
+    STACK(2)
+    STACK(4)
+    STACK(8)
+    if (sizeof(vector) > 16) {
+        NARROWER.move_stack(to, from, layer_step, layers, rows, columns, size);
+        return;
+    }
+    /* Each row of the grids, through all the layers, is itself a grid. */
+    for (int64_t row = 0; row < rows; row++)
+        move_singly((ndp_grid){to + row * columns * size, rows * columns * size, size},
+                    (ndp_grid){shifted(*from, row, 0).data, layer_step, from->column_step}, layers,
+                    columns, size);
+}
+
+LOOP(copy) {
+    char *to = out;
+    const char *from = in;
+    if (sizeof(vector) == 16) { /* the C library may well have wider ones */
+        memcpy(to, from, count);
+        return;
+    }
+    const size_t gap = -(uintptr_t)to % sizeof(vector);
+    move_vector(to, from);
+    move_item(to + gap, from + gap, (int64_t)(count - gap), 0);
+}
+
 #ifdef __x86_64__
 LOOP(stream) {
     for (size_t i = 0; i < count * NDP_LINE; i += sizeof(vector)) {
@@ -234,7 +347,38 @@ LOOP(stream) {
         STREAM_STORE((void *)((char *)out + i), line);
     }
 }
-#define MOVE_LOOPS NAMED(move), NAMED(stream)
+
+INLINE void stream_square(char *to, int64_t row_step, const char *from, int64_t column_step,
+                          int size) {
+    enum { PARTS = NDP_LINE / sizeof(vector) };
+    const int side = 16 / size, wide = sizeof(vector) / size;
+    for (int row = 0; row < NDP_LINE / size; row += side) {
+        vector block[PARTS][4];
+#pragma GCC unroll 4
+        for (int part = 0; part < PARTS; part++) {
+#pragma GCC unroll 4
+            for (int i = 0; i < side; i++)
+                block[part][i] = load_lanes(from + (part * wide + i) * column_step + row * size,
+                                            side * column_step);
+            transpose_lanes(block[part], size);
+        }
+#pragma GCC unroll 4
+        for (int i = 0; i < side; i++) {
+#pragma GCC unroll 4
+            for (int part = 0; part < PARTS; part++)
+                STREAM_STORE((void *)(to + (row + i) * row_step + part * sizeof(vector)),
+                             block[part][i]);
+        }
+    }
+}
+
+TARGET static void stream_transposed(char *to, int64_t row_step, const char *from,
+                                     int64_t column_step, int64_t size) {
+    if (size == 4) stream_square(to, row_step, from, column_step, 4);
+    if (size == 8) stream_square(to, row_step, from, column_step, 8);
+}
+#define MOVE_LOOPS                                                                                 \
+    NAMED(move), NAMED(move_stack), NAMED(copy), NAMED(stream), NAMED(stream_transposed)
 #else
-#define MOVE_LOOPS NAMED(move)
+#define MOVE_LOOPS NAMED(move), NAMED(move_stack), NAMED(copy)
 #endif

@@ -4,7 +4,7 @@
 enum { LONGEST_ITEM = 64 };
 
 /* Traffic beyond a core's own caches, well beyond them, and beyond the one that cores share. */
-enum { SPILLING_TRAFFIC = 1 << 20, LARGE_TRAFFIC = 4 << 20, STREAMED_TRAFFIC = 48 << 20 };
+enum { SPILLING_TRAFFIC = 1 << 20, LARGE_TRAFFIC = 4 << 20, STREAMED_TRAFFIC = 32 << 20 };
 
 /* Fills in `side`, and returns the step that a stride of 1 makes. Lanes that fill whole bytes need
    no unpacking if the bytes are copied `verbatim`. */
@@ -67,12 +67,22 @@ static void widen_items(ndp_plan *plan) {
 }
 
 static ndp_pace choose_pace(const ndp_plan *plan) {
-    if (plan->traffic >= STREAMED_TRAFFIC && ndp_streaming_pays()) return NDP_STREAMED;
+    if (plan->traffic < SPILLING_TRAFFIC) return NDP_CACHED;
+    if (ndp_tuned_for_amd()) return plan->traffic < STREAMED_TRAFFIC ? NDP_CACHED : NDP_STREAMED;
     /* In a single step, loads and stores overlap by themselves for as long as any cache helps. */
     const bool one_step =
         plan->cast.count <= 1 && plan->axes[plan->ndim - 1].from_step == plan->from.size;
-    return plan->traffic < (one_step ? LARGE_TRAFFIC : SPILLING_TRAFFIC) ? NDP_CACHED
-                                                                         : NDP_PREFETCHED;
+    return one_step && plan->traffic < LARGE_TRAFFIC ? NDP_CACHED : NDP_PREFETCHED;
+}
+
+/* Each stage of a cast adds about half of a plain copy's time, as do short rows. Items that are not
+   adjacent add a whole one. */
+static int64_t estimate_effort(const ndp_plan *plan) {
+    const ndp_axis *inner = &plan->axes[plan->ndim - 1];
+    const bool apart = inner->from_step != plan->from.size || inner->to_step != plan->to.size;
+    const int halves = 2 + plan->cast.count + (plan->ndim > 1) + 2 * apart;
+    int64_t effort;
+    return __builtin_mul_overflow(plan->traffic / 2, halves, &effort) ? INT64_MAX : effort;
 }
 
 void ndp_plan_init(ndp_plan *plan, const ndp_array *to, const ndp_array *from, uint32_t options) {
@@ -102,5 +112,6 @@ void ndp_plan_init(ndp_plan *plan, const ndp_array *to, const ndp_array *from, u
 
     if (__builtin_mul_overflow(plan->count, plan->to.size + plan->from.size, &plan->traffic))
         plan->traffic = INT64_MAX;
+    plan->effort = estimate_effort(plan);
     plan->pace = choose_pace(plan);
 }

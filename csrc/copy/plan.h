@@ -3,7 +3,7 @@
 #define NDP_COPY_PLAN_H
 
 #include "copy/cast.h"
-#include "core/array.h"
+#include "copy/copy.h"
 
 /* Steps and positions count bytes; in packed data they count scalars. */
 typedef struct ndp_axis {
@@ -30,6 +30,7 @@ typedef struct ndp_plan {
     ndp_pace pace;
     int64_t count;   /* of items */
     int64_t traffic; /* the bytes read and written */
+    int64_t effort;  /* the traffic of a plain copy that would take about as long */
     int ndim;        /* at least 1 */
     /* Outermost first, by the destination's steps, which are positive. Lanes make one more. */
     ndp_axis axes[NDP_MAX_DIMS + 1];
@@ -45,7 +46,8 @@ static inline bool ndp_plan_is_run(const ndp_plan *plan) {
 }
 
 /* Copies, between sides that do not overlap. Fails with NDP_MEMORY_ERROR before writing anything,
-   or with NDP_OVERFLOW_ERROR as ndp_cast_run does. Describes neither failure. */
-ndp_status ndp_plan_run(const ndp_plan *plan, uint64_t *misfit);
+   with NDP_OVERFLOW_ERROR as ndp_cast_run does, or with NDP_RUNTIME_ERROR if `interrupt`, which may
+   be NULL, stops it. Describes no failure. */
+ndp_status ndp_plan_run(const ndp_plan *plan, const ndp_interrupt *interrupt, uint64_t *misfit);
 
 #endif

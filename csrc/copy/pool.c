@@ -1,140 +1,104 @@
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE /* thread names and affinity */
-#endif
 #include "copy/pool.h"
 
 #include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <string.h>
+#include <stdatomic.h>
 
-/* The system refuses a mask that cannot name every CPU that it supports. */
-typedef struct cpu_mask {
-    cpu_set_t sets[8];
-} cpu_mask;
+#include "copy/float_mode.h"
+#include "copy/loops.h"
+#include "copy/torch_threads.h"
+#include "copy/workers.h"
 
-/* Workers start at the first copy that needs them, and sleep between copies. Nothing waits for them
-   at exit. One caller has the pool at a time; the rest are threads already, and work alone. */
+/* Each seat starts on a range of its own, so that a thread finds in its cache what it left there
+   last time, and then helps with the others. */
+typedef struct range {
+    _Alignas(NDP_LINE) _Atomic int64_t next;
+    int64_t end;
+} range;
+
+static atomic_bool taken; /* guards the rest, and both kinds of threads */
 static struct {
-    pthread_mutex_t owner; /* held for a whole job, and across a fork; guards this group */
-    int started, placed;
-    cpu_mask place; /* where the first `placed` workers may run */
-    pthread_t threads[NDP_MAX_THREADS];
+    _Alignas(NDP_LINE) ndp_job job;
+    uint64_t float_mode;
+    atomic_bool failed;
+    range ranges[NDP_MAX_THREADS];
+} shared;
 
-    pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t wanted, finished;
-    void (*work)(void *context, int seat);
-    void *context;
-    int free_seats, working;
-    bool stopping;
-} pool = {.owner = PTHREAD_MUTEX_INITIALIZER,
-          .lock = PTHREAD_MUTEX_INITIALIZER,
-          .wanted = PTHREAD_COND_INITIALIZER,
-          .finished = PTHREAD_COND_INITIALIZER};
-
-static void *serve(void *unused) {
-    pthread_setname_np(pthread_self(), "ndport-copy");
-    pthread_mutex_lock(&pool.lock);
-    while (!pool.stopping) {
-        if (pool.free_seats == 0) {
-            pthread_cond_wait(&pool.wanted, &pool.lock);
-            continue;
+static void take_pieces(int seat) {
+    const ndp_job *job = &shared.job;
+    const uint64_t saved = ndp_swap_float_mode(shared.float_mode);
+    for (int i = 0, owner = seat; i < job->threads; i++, owner = (owner + 1) % job->threads) {
+        range *range = &shared.ranges[owner];
+        while (!shared.failed && range->next < range->end) {
+            const int64_t piece = range->next++;
+            if (piece < range->end && !job->run(job->context, seat, piece, piece + 1))
+                shared.failed = true;
         }
-        const int seat = pool.free_seats--;
-        pool.working++;
-        pthread_mutex_unlock(&pool.lock);
-        pool.work(pool.context, seat);
-        pthread_mutex_lock(&pool.lock);
-        pool.free_seats = 0; /* the work has run out */
-        if (--pool.working == 0) pthread_cond_signal(&pool.finished);
     }
-    pthread_mutex_unlock(&pool.lock);
-    return unused;
+    ndp_swap_float_mode(saved);
 }
 
-/* Ending the workers leaves the child no half-used lock, and Python no thread to warn about. */
+static void share(const ndp_job *job, int threads) {
+    shared.job = *job;
+    shared.job.threads = threads;
+    shared.float_mode = ndp_float_mode();
+    atomic_store_explicit(&shared.failed, false, memory_order_relaxed);
+    for (int64_t seat = 0, next = 0; seat < threads; seat++) {
+        atomic_store_explicit(&shared.ranges[seat].next, next, memory_order_relaxed);
+        shared.ranges[seat].end = next = ndp_piece_start(seat + 1, threads, job->pieces);
+    }
+}
+
+static _Thread_local bool taken_for_fork;
+
+/* Ending the workers leaves Python no thread to warn about. A job in progress is not waited for, as
+   it may itself be waiting for the thread that forks. */
 static void before_fork(void) {
-    pthread_mutex_lock(&pool.owner);
-    pthread_mutex_lock(&pool.lock);
-    pool.stopping = true;
-    pthread_cond_broadcast(&pool.wanted);
-    pthread_mutex_unlock(&pool.lock);
-    while (pool.started) pthread_join(pool.threads[--pool.started], NULL);
-    pool.placed = 0;
-    pool.stopping = false;
+    ndp_torch_threads_before_fork();
+    taken_for_fork = !atomic_exchange(&taken, true);
+    if (taken_for_fork) ndp_workers_stop();
 }
 
-static void after_fork(void) { pthread_mutex_unlock(&pool.owner); }
+static void in_parent(void) {
+    if (taken_for_fork) taken = false;
+}
+
+static void in_child(void) {
+    ndp_workers_forget();
+    ndp_torch_threads_forget();
+    taken = false;
+}
 
 static bool fork_safe;
 
-static void watch_forks(void) {
-    fork_safe = pthread_atfork(before_fork, after_fork, after_fork) == 0;
-}
+static void watch_forks(void) { fork_safe = pthread_atfork(before_fork, in_parent, in_child) == 0; }
 
-/* Starts as many as the system allows. They block signals, which are the program's business. */
-static void start_workers(int count) {
-    sigset_t blocked, saved;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV); /* a fault should still reach a crash reporter */
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-    while (pool.started < count && !pthread_create(&pool.threads[pool.started], NULL, serve, NULL))
-        pool.started++;
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
-}
-
-int ndp_count_cpus(void) {
-    cpu_mask mask;
-    if (sched_getaffinity(0, sizeof mask, mask.sets) != 0) return 1;
-    return CPU_COUNT_S(sizeof mask, mask.sets);
-}
-
-/* Lets the workers run wherever the caller may, except where it is now. In a virtual machine Linux
-   often wakes a thread on its waker's CPU while others idle, and leaves it there. */
-static void place_workers(void) {
-    cpu_mask mask;
-    const int here = sched_getcpu();
-    if (here < 0 || sched_getaffinity(0, sizeof mask, mask.sets) != 0) return;
-    if (CPU_COUNT_S(sizeof mask, mask.sets) > 1) CPU_CLR_S((size_t)here, sizeof mask, mask.sets);
-    if (memcmp(&mask, &pool.place, sizeof mask) != 0) {
-        pool.place = mask;
-        pool.placed = 0;
-    }
-    while (pool.placed < pool.started)
-        pthread_setaffinity_np(pool.threads[pool.placed++], sizeof mask, mask.sets);
-}
-
-static bool take_pool(void) {
+static bool take_threads(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    return fork_safe && pthread_mutex_trylock(&pool.owner) == 0;
+    return fork_safe && !taken && !atomic_exchange(&taken, true);
 }
 
-void ndp_pool_run(void (*work)(void *context, int seat), void *context, int threads) {
-    if (threads < 2 || !take_pool()) {
-        work(context, 0);
-        return;
+/* Returns false, having done nothing, if no thread is worth asking. */
+static bool run_with_help(const ndp_job *job, int threads) {
+    /* torch has a thread for each core, where the engine has one for each hardware thread. */
+    const int spinning = ndp_torch_threads_spinning();
+    if (2 * spinning >= threads) {
+        share(job, (int)ndp_min(threads, spinning));
+        ndp_torch_threads_run(take_pieces, shared.job.threads);
+        return true;
     }
-    if (pool.started < threads - 1) start_workers(threads - 1);
-    place_workers();
-    pthread_mutex_lock(&pool.lock);
-    pool.work = work;
-    pool.context = context;
-    pool.free_seats = threads - 1;
-    pthread_mutex_unlock(&pool.lock);
-    if (threads > pool.started)
-        pthread_cond_broadcast(&pool.wanted);
-    else
-        for (int i = 1; i < threads; i++) pthread_cond_signal(&pool.wanted);
+    if (job->brief && !ndp_workers_in_demand()) return false;
+    share(job, threads);
+    ndp_workers_run(take_pieces, threads);
+    return true;
+}
 
-    work(context, 0);
-
-    pthread_mutex_lock(&pool.lock);
-    pool.free_seats = 0; /* a worker that is slow to wake is not waited for */
-    while (pool.working) pthread_cond_wait(&pool.finished, &pool.lock);
-    pthread_mutex_unlock(&pool.lock);
-    pthread_mutex_unlock(&pool.owner);
+bool ndp_pool_run(const ndp_job *job) {
+    const int threads = (int)ndp_min(job->threads, job->pieces);
+    if (threads > 1 && take_threads()) {
+        const bool done = run_with_help(job, threads), succeeded = !shared.failed;
+        atomic_store_explicit(&taken, false, memory_order_release);
+        if (done) return succeeded;
+    }
+    return job->run(job->context, 0, 0, job->pieces);
 }

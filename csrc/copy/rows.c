@@ -2,20 +2,21 @@
 
 #include <string.h>
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-
 enum {
-    CHUNK_BYTES = 1 << 10, /* handled between bursts of prefetches */
-    AHEAD_BYTES = 2 << 10, /* covers memory's latency */
-    STREAM_BYTES = 2 << 10 /* cast into a buffer between bursts of streaming stores */
+    CHUNK_BYTES = 1 << 10,    /* handled between bursts of prefetches */
+    AHEAD_BYTES = 2 << 10,    /* covers memory's latency */
+    LONG_RUN_BYTES = 2 << 10, /* from which memcpy uses a string instruction */
+    STREAM_BYTES = 2 << 10    /* cast into a buffer between bursts of streaming stores */
 };
 
-static bool copy_run(const ndp_plan *plan, char *out, const char *in, int64_t count,
-                     uint64_t *misfit) {
+bool ndp_copy_run(const ndp_plan *plan, char *out, const char *in, int64_t count,
+                  uint64_t *misfit) {
     if (plan->cast.count) return ndp_cast_run(&plan->cast, out, in, count, misfit);
-    memcpy(out, in, (size_t)(count * plan->to.size));
+    const size_t bytes = (size_t)(count * plan->to.size);
+    if (bytes > LONG_RUN_BYTES && ndp_tuned_for_amd())
+        plan->cast.loops->copy(out, in, bytes, NULL);
+    else
+        memcpy(out, in, bytes);
     return true;
 }
 
@@ -39,7 +40,7 @@ static bool copy_prefetching(const ndp_plan *plan, ndp_grid out, ndp_grid in, in
             const char *from = in.data + row * in.row_step + done * in.column_step;
             if (memory & NDP_READS_MEMORY) ndp_prefetch(from, in_ahead, count * in.column_step);
             if (memory & NDP_WRITES_MEMORY) ndp_prefetch(to, out_ahead, count * out.column_step);
-            if (!copy_run(plan, to, from, count, misfit)) return false;
+            if (!ndp_copy_run(plan, to, from, count, misfit)) return false;
         }
     return true;
 }
@@ -50,12 +51,12 @@ static bool stream_row(const ndp_plan *plan, char *out, const char *in, int64_t 
                        uint64_t *misfit) {
     const int64_t size = plan->to.size, gap = (int64_t)(-(uintptr_t)out & (NDP_LINE - 1));
     if (NDP_LINE % size || gap % size || count * size < STREAM_BYTES)
-        return copy_run(plan, out, in, count, misfit);
+        return ndp_copy_run(plan, out, in, count, misfit);
     _Alignas(NDP_LINE) char buffer[STREAM_BYTES];
     const int64_t chunk = STREAM_BYTES / size, per_line = NDP_LINE / size;
     int64_t done = gap / size;
     const int64_t end = done + ((count - done) & -per_line);
-    bool fits = copy_run(plan, out, in, done, misfit);
+    bool fits = ndp_copy_run(plan, out, in, done, misfit);
     for (; fits && done < end; done += ndp_min(chunk, end - done)) {
         const int64_t part = ndp_min(chunk, end - done);
         const char *values = in + done * plan->from.size;
@@ -66,7 +67,7 @@ static bool stream_row(const ndp_plan *plan, char *out, const char *in, int64_t 
         plan->cast.loops->stream(out + done * size, values, (size_t)(part * size) / NDP_LINE, NULL);
     }
     return fits &&
-           copy_run(plan, out + end * size, in + end * plan->from.size, count - end, misfit);
+           ndp_copy_run(plan, out + end * size, in + end * plan->from.size, count - end, misfit);
 }
 
 static bool copy_streaming(const ndp_plan *plan, ndp_grid out, ndp_grid in, int64_t rows,
@@ -75,7 +76,7 @@ static bool copy_streaming(const ndp_plan *plan, ndp_grid out, ndp_grid in, int6
     for (int64_t row = 0; fits && row < rows; row++)
         fits = stream_row(plan, out.data + row * out.row_step, in.data + row * in.row_step, columns,
                           misfit);
-    _mm_sfence(); /* no lock or atomic orders streaming stores */
+    ndp_finish_streaming();
     return fits;
 }
 #endif
@@ -97,13 +98,10 @@ bool ndp_copy_rows(const ndp_plan *plan, ndp_grid out, ndp_grid in, int64_t rows
     const int64_t shortest = (memory & NDP_READS_MEMORY ? 4 : 1) * NDP_LINE;
     if (plan->pace != NDP_CACHED && length >= shortest)
         return copy_prefetching(plan, out, in, rows, columns, memory, misfit);
+    if (rows == 1) return ndp_copy_run(plan, out.data, in.data, columns, misfit);
     if (!plan->cast.count) {
         plan->cast.loops->move(&out, &in, rows, columns, plan->to.size);
         return true;
     }
-    for (int64_t row = 0; row < rows; row++)
-        if (!ndp_cast_run(&plan->cast, out.data + row * out.row_step, in.data + row * in.row_step,
-                          columns, misfit))
-            return false;
-    return true;
+    return ndp_cast_rows(&plan->cast, out, in, rows, columns, misfit);
 }

@@ -7,6 +7,7 @@
 #include "copy/copy.h"
 #include "copy/loops.h"
 #include "copy/pool.h"
+#include "copy/workers.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -85,9 +86,7 @@ ndp_status ndp_copy_configure(ndp_error *error) {
 
 const ndp_loops *ndp_current_loops(void) { return configured()->loops; }
 
-/* An Intel server core has too few buffers for streaming stores, and does better by prefetching.
-   Arm cores notice a stream of stores by themselves. */
-bool ndp_streaming_pays(void) {
+bool ndp_tuned_for_amd(void) {
 #ifdef __x86_64__
     configured();
     return __builtin_cpu_is("amd");
@@ -98,11 +97,15 @@ bool ndp_streaming_pays(void) {
 
 const char *ndp_copy_isa(void) { return configured()->name; }
 
-int ndp_get_num_threads(void) {
+static int thread_limit(int (*count_cpus)(void)) {
     configured();
     const int chosen = chosen_threads;
-    return chosen ? chosen : (int)ndp_min(ndp_count_cpus(), NDP_MAX_THREADS);
+    return chosen ? chosen : (int)ndp_min(count_cpus(), NDP_MAX_THREADS);
 }
+
+int ndp_get_num_threads(void) { return thread_limit(ndp_count_cpus); }
+
+int ndp_threads_for_job(void) { return thread_limit(ndp_recent_cpu_count); }
 
 ndp_status ndp_set_num_threads(int64_t count, ndp_error *error) {
     if (count < 1 || count > NDP_MAX_THREADS)

@@ -2,10 +2,13 @@
 
 #include <stdlib.h>
 
+#include "copy/strips.h"
+
 enum {
-    FLAT_TILE_BYTES = 256 << 10,  /* nothing is read twice, so this only divides the work */
+    FLAT_TILE_BYTES = 32 << 10,   /* nothing is read twice, so this only divides the work */
     THIN_TILE_BYTES = 8 << 10,    /* stays in the first-level cache */
     SQUARE_TILE_BYTES = 16 << 10, /* larger, as it must be several lines long both ways */
+    SMALL_GRID_BYTES = 2 << 10,   /* as a tile of its own, it would be mostly overhead */
     ALIASING_STEP = 512,          /* rows a multiple of this apart crowd into a few cache sets */
     THIN = 4,                     /* items */
     SHORT_ROW = 32                /* items; shorter rows are not worth a call to a loop each */
@@ -36,17 +39,26 @@ static void choose_buffers(ndp_tiling *tiling, const ndp_plan *plan, bool square
     const bool casts = plan->cast.count > 0;
     bool reads_in_place = columns->from_step == plan->from.size;
     bool writes_in_place = columns->to_step == plan->to.size && !plan->to.packed_bits;
-    if (casts && rows->extent > 1 && columns->extent < SHORT_ROW) {
+    const bool short_rows =
+        columns->extent < SHORT_ROW ||
+        columns->extent * ndp_min(plan->from.size, plan->to.size) < 2 * NDP_LINE;
+    if (casts && rows->extent > 1 && short_rows) {
         reads_in_place &= rows->from_step == columns->extent * plan->from.size;
         writes_in_place &= rows->to_step == columns->extent * plan->to.size;
     }
     /* A transpose is buffered too if its rows would not stay in the cache until they are full. */
-    const bool thrashes = square &&
-                          rows->extent * columns->extent * plan->to.size > 2 * SQUARE_TILE_BYTES &&
-                          (plan->pace != NDP_CACHED || rows->to_step % ALIASING_STEP == 0);
+    const bool thrashes =
+        square && plan->to.size < NDP_LINE / 2 &&
+        rows->extent * columns->extent * plan->to.size > 2 * SQUARE_TILE_BYTES &&
+        (plan->pace != NDP_CACHED || (rows->to_step % ALIASING_STEP == 0 && !ndp_tuned_for_amd()));
     tiling->gather =
         plan->from.packed_bits || thrashes || ((casts || plan->to.packed_bits) && !reads_in_place);
     tiling->scatter = casts && !writes_in_place;
+}
+
+static bool narrows_first(const ndp_tiling *tiling, const ndp_plan *plan) {
+    return plan->pace == NDP_CACHED && plan->to.size < plan->from.size && !plan->to.packed_bits &&
+           tiling->rows.from_step == plan->from.size && tiling->rows.extent >= 2 * SHORT_ROW;
 }
 
 static int64_t whole_lines(int64_t bytes) { return (bytes + NDP_LINE - 1) & -(int64_t)NDP_LINE; }
@@ -58,7 +70,8 @@ static void choose_tile(ndp_tiling *tiling, const ndp_plan *plan, bool transpose
     int64_t size = gathered + scattered, bytes = square ? SQUARE_TILE_BYTES : THIN_TILE_BYTES;
     if (size == 0) {
         size = ndp_max(plan->to.size, plan->from.size);
-        if (!transposed && columns >= SHORT_ROW) bytes = FLAT_TILE_BYTES;
+        if (!transposed && columns >= SHORT_ROW)
+            bytes = plan->pace == NDP_CACHED ? FLAT_TILE_BYTES : 8 * FLAT_TILE_BYTES;
     }
     if (rows * columns * size > bytes) {
         /* Round lengths keep vector loops whole, and packed tiles on byte boundaries. */
@@ -82,22 +95,66 @@ static ndp_axis in_tiles(ndp_axis axis, int64_t length) {
                       axis.from_step * length};
 }
 
+static bool stacks(const ndp_plan *plan) {
+    if (plan->ndim < 3 || plan->to.packed_bits || plan->from.packed_bits) return false;
+    const ndp_axis *layers = &plan->axes[plan->ndim - 3], *rows = layers + 1, *columns = layers + 2;
+    return rows->from_step == plan->from.size && columns->to_step == plan->to.size &&
+           rows->to_step == columns->extent * columns->to_step &&
+           layers->to_step == rows->extent * rows->to_step &&
+           rows->extent * columns->extent * plan->from.size <= SMALL_GRID_BYTES &&
+           ndp_max(rows->extent, columns->extent) <= SHORT_ROW && layers->extent >= THIN;
+}
+
+static void count_tiles(ndp_tiling *tiling) {
+    tiling->tiles = 1;
+    for (int i = 0; i < tiling->ndim; i++) tiling->tiles *= tiling->axes[i].extent;
+}
+
+static void init_stacked(ndp_tiling *tiling, const ndp_plan *plan) {
+    const int layer = plan->ndim - 3;
+    tiling->kind = NDP_STACKS;
+    tiling->layers = plan->axes[layer];
+    tiling->rows = plan->axes[layer + 1];
+    tiling->columns = plan->axes[layer + 2];
+    const int64_t bytes = tiling->rows.extent * tiling->columns.extent * plan->from.size;
+    tiling->tile_layers = ndp_min(tiling->layers.extent, THIN_TILE_BYTES / bytes);
+    tiling->gather = plan->cast.count > 0;
+    tiling->scratch_bytes = whole_lines(tiling->gather * tiling->tile_layers * bytes);
+    tiling->ndim = layer + 1;
+    for (int i = 0; i < layer; i++) tiling->axes[i] = plan->axes[i];
+    tiling->axes[layer] = in_tiles(tiling->layers, tiling->tile_layers);
+    count_tiles(tiling);
+}
+
 void ndp_tiling_init(ndp_tiling *tiling, const ndp_plan *plan) {
+    if (stacks(plan)) {
+        init_stacked(tiling, plan);
+        return;
+    }
     bool transposed;
     const int row = choose_row_axis(plan, &transposed);
     tiling->columns = plan->axes[plan->ndim - 1];
     tiling->rows = row < 0 ? (ndp_axis){1, 0, 0} : plan->axes[row];
     const bool square = transposed && ndp_min(tiling->rows.extent, tiling->columns.extent) > THIN;
-    choose_buffers(tiling, plan, square);
-    choose_tile(tiling, plan, transposed, square);
+    if (square && ndp_choose_strips(tiling, plan)) {
+        tiling->kind = NDP_STRIPS;
+    } else if (square && narrows_first(tiling, plan)) {
+        tiling->kind = NDP_NARROWED;
+        tiling->gather = false;
+        tiling->scatter = true;
+        choose_tile(tiling, plan, transposed, square);
+    } else {
+        tiling->kind = NDP_GRIDS;
+        choose_buffers(tiling, plan, square);
+        choose_tile(tiling, plan, transposed, square);
+    }
 
     tiling->ndim = row < 0 ? 2 : plan->ndim;
     tiling->row_axis = row < 0 ? 0 : row;
     for (int i = 0; i < plan->ndim; i++) tiling->axes[i] = plan->axes[i];
     tiling->axes[tiling->row_axis] = in_tiles(tiling->rows, tiling->tile_rows);
     tiling->axes[tiling->ndim - 1] = in_tiles(tiling->columns, tiling->tile_columns);
-    tiling->tiles = 1;
-    for (int i = 0; i < tiling->ndim; i++) tiling->tiles *= tiling->axes[i].extent;
+    count_tiles(tiling);
 }
 
 /* They cannot if each row of each tile is a run that starts on a byte. */

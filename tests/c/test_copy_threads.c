@@ -33,16 +33,19 @@ static void the_default_follows_the_affinity(void) {
     CHECK(sched_setaffinity(0, sizeof all, &all) == 0);
 }
 
-static void wait_for_every_seat(void *context, int seat) {
+static bool wait_for_every_seat(void *context, int seat, int64_t first, int64_t last) {
     atomic_int *seats = context;
-    CHECK(!(atomic_fetch_or(seats, 1 << seat) & 1 << seat));
+    CHECK(last == first + 1 && !(atomic_fetch_or(seats, 1 << seat) & 1 << seat));
     while (*seats != (1 << THREADS) - 1) sched_yield();
+    return true;
 }
 
+/* The pauses find the workers spinning, falling asleep and sleeping. */
 static void every_seat_is_taken_once(void) {
-    for (int i = 0; i < 20; i++) {
+    for (int i = 0; i < 40; i++) {
         atomic_int seats = 0;
-        ndp_pool_run(wait_for_every_seat, &seats, THREADS);
+        CHECK(ndp_pool_run(&(ndp_job){wait_for_every_seat, &seats, THREADS, THREADS, false}));
+        usleep((useconds_t)(i * 12));
     }
 }
 
@@ -78,6 +81,54 @@ static void the_first_misfit_is_the_one_reported(void) {
     free(out);
 }
 
+static bool agree_to_stop(void *asked) {
+    ++*(int *)asked;
+    return true;
+}
+
+static bool decline_to_stop(void *asked) { return !agree_to_stop(asked); }
+
+/* Each copy is twice as long as the last, until one lasts long enough to ask. */
+static void a_long_copy_can_be_stopped(void) {
+    double one = 1;
+    for (int stops = 0; stops < 2; stops++) {
+        int asked = 0;
+        const ndp_interrupt interrupt = {stops ? agree_to_stop : decline_to_stop, &asked};
+        for (int64_t count = 1 << 20; !asked; count *= 2) {
+            CHECK(count <= INT64_C(1) << 32);
+            uint8_t *out = calloc((size_t)count, 1);
+            ndp_loan a, b;
+            const ndp_status status = ndp_copy_interruptibly(
+                describe(&a, out, 1, &count, NULL, DTYPE(float8_e4m3fn), 0),
+                describe(&b, &one, 0, NULL, NULL, DTYPE(float64), 0), 0, &interrupt, &error);
+            if (stops && asked) {
+                CHECK(status == NDP_RUNTIME_ERROR && strstr(error.message, "interrupted"));
+                CHECK(asked == 1 && out[0] == 0x38 && out[count - 1] == 0);
+            } else {
+                CHECK(status == NDP_OK && !memchr(out, 0, (size_t)count));
+            }
+            free(out);
+        }
+    }
+}
+
+/* The rows of the first start alike within a cache line, and those of the second do not. */
+static void strips_stay_inside_both_arrays(void) {
+    for (int64_t columns = 1248; columns <= 1249; columns++) {
+        const int64_t rows = 1301, count = rows * columns;
+        int64_t *in = malloc((size_t)count * sizeof *in),
+                *out = malloc((size_t)count * sizeof *out);
+        for (int64_t i = 0; i < count; i++) in[i] = i;
+        ndp_loan a, b;
+        CHECK_OK(ndp_copy(describe(&a, out, 2, LIST(rows, columns), NULL, DTYPE(int64), 0),
+                          describe(&b, in, 2, LIST(rows, columns), LIST(1, rows), DTYPE(int64), 0),
+                          0, &error));
+        for (int64_t i = 0; i < count; i++) CHECK(out[i] == i % columns * rows + i / columns);
+        free(in);
+        free(out);
+    }
+}
+
 static void both_sides_of_a_fork_get_workers(void) {
     fflush(stdout);
     const pid_t child = fork();
@@ -98,6 +149,8 @@ int main(void) {
     RUN(callers_may_be_concurrent);
     RUN(packed_bytes_have_one_writer);
     RUN(the_first_misfit_is_the_one_reported);
+    RUN(a_long_copy_can_be_stopped);
+    RUN(strips_stay_inside_both_arrays);
     RUN(both_sides_of_a_fork_get_workers);
     free(source);
     return 0;

@@ -73,6 +73,50 @@ def test_copies_large_enough_for_threads(source, target):
         check_copy(np.zeros(view.shape, dtype(target)), view)
 
 
+def at_offset(shape, name, offset):
+    """Zeros that start `offset` bytes into a cache line, and the bytes before and after them."""
+    size = np.prod(shape) * dtype(name).itemsize
+    block = np.zeros(size + 256, np.uint8)
+    start = 64 + (offset - block.ctypes.data) % 64
+    return block[start : start + size].view(dtype(name)).reshape(shape), (
+        block[:start],
+        block[start + size :],
+    )
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS)
+def test_long_runs_at_every_alignment(source, target):
+    for count, into, out_of in itertools.product((511, 512, 575, 2113), (0, 1, 8, 48), (0, 3, 16)):
+        out, margins = at_offset(count, target, into)
+        values, _ = at_offset(count, source, out_of)
+        values[:] = random_bits(source, count)
+        check_copy(out, values)
+        assert not any(map(np.any, margins))
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS)
+def test_batches_of_small_transposes(source, target):
+    sizes = (2, 3, 4, 8, 9, 16, 19, 32)
+    for rows, columns in itertools.product(sizes, sizes):
+        values = random_bits(source, (2, 70, rows + 1, columns))
+        for view in values[:, :, 1:].copy(), values[:, :67, 1:], values[:, ::-1, :0:-1]:
+            out, margins = at_offset(view.mT.shape, target, 0)
+            check_copy(out, view.mT)
+            assert not any(map(np.any, margins))
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS)
+@pytest.mark.parametrize(("columns", "offset"), [(1088, 0), (1088, 48), (1091, 16)])
+def test_transposes_larger_than_the_caches(source, target, columns, offset):
+    rows = (25 << 20) // (dtype(source).itemsize + dtype(target).itemsize) // columns
+    values = random_bits(source, 10007)
+    picks = (np.arange(columns)[:, None] * 31 + np.arange(rows)).astype(np.int32) % values.size
+    out, margins = at_offset((rows, columns), target, offset)
+    nd.copyto(out, values[picks].T)
+    assert_same_bits(out.T, values.astype(out.dtype)[picks], (columns, offset))
+    assert not any(map(np.any, margins))
+
+
 def test_the_highest_rank():
     shape = (2, 1, 1, 1, 1, 1, 1, 1) * 8
     values = np.arange(256, dtype=np.int16).reshape(shape).T

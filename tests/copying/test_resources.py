@@ -110,6 +110,25 @@ def test_concurrent_callers_get_their_own_results():
         assert all(pool.map(transpose, range(24)))
 
 
+def test_idle_workers_use_no_cpu(check):
+    script = """
+        import time
+        def switches():
+            statuses = [path.read_text() for path in Path("/proc/self/task").glob("*/status")]
+            workers = [text for text in statuses if "ndport-worker" in text]
+            return [("State:\\tS" in text, text.partition("voluntary")[2]) for text in workers]
+
+        large_copy()
+        while [asleep for asleep, _ in switches()] != [True, True]:
+            time.sleep(0.01)
+        time.sleep(0.05)
+        before = switches()
+        time.sleep(0.2)
+        assert switches() == before
+    """
+    check(script, threads=3)
+
+
 def test_a_child_of_a_fork_starts_its_own_threads(check):
     script = """
         import warnings
