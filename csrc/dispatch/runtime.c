@@ -1,4 +1,5 @@
 /* The table that kernel libraries and other extensions are given. */
+#include "copy/ranges.h"
 #include "dispatch/call.h"
 #include "dispatch/environment.h"
 #include "dispatch/loader.h"
@@ -63,6 +64,7 @@ static const ndp_runtime runtime = {
     .keep_array = keep_array,
     .drop_array = ndp_release,
     .shortcut = shortcut,
+    .parallel_for = ndp_run_ranges,
 };
 
 const ndp_runtime *ndp_builtin_runtime(void) { return &runtime; }

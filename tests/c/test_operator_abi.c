@@ -20,6 +20,8 @@ static void the_table_only_grows(void) {
     const size_t count = sizeof version_1 / sizeof *version_1;
     for (size_t i = 0; i < count; i++) CHECK(version_1[i] == 8 * i);
     CHECK((sizeof(ndp_runtime) == 8 * count) == (NDP_ABI_VERSION == 1));
+    CHECK(ENTRY(parallel_for) == 8 * count);
+    CHECK((sizeof(ndp_runtime) == 8 * (count + 1)) == (NDP_ABI_VERSION == 2));
 
     const char *const table = (const char *)ndp_builtin_runtime();
     for (size_t at = 8; at < sizeof(ndp_runtime); at += 8)

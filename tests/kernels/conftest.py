@@ -3,8 +3,12 @@
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+import ndport as nd
+from compiling import WARNINGS, compile_c
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -34,3 +38,13 @@ def core(config, tmp_path_factory):
         ["cc", "-r", "-nostdlib", "-o", archive, *config("--sources"), *flags], check=True
     )
     return [archive, *flags]
+
+
+@pytest.fixture(scope="session")
+def parallel_loops(tmp_path_factory):
+    """The path of parallel_loops.cpp as a library, which links to nothing of ndport or OpenMP."""
+    path = tmp_path_factory.mktemp("loops") / "loops.so"
+    source = Path(__file__).with_name("parallel_loops.cpp")
+    flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-z,defs", "-pthread", f"-I{nd.get_include()}"]
+    compile_c(*flags, *WARNINGS, source, "-o", path, cxx=True)
+    return str(path)

@@ -246,6 +246,44 @@ static inline void ndp_link_block_(ndp_block *block) {
     }                                                                                              \
     static void ndp_body_##id(ndp_library *library __attribute__((unused)))
 
+/* ---- Threads ---- */
+
+#ifdef NDP_CATCHES_
+struct ndp_guarded_range_ {
+    ndp_range_fn body;
+    void *context;
+};
+
+static inline int ndp_guard_range_(void *guarded, int64_t begin, int64_t end, ndp_error *error) {
+    const ndp_guarded_range_ *range = static_cast<ndp_guarded_range_ *>(guarded);
+    try {
+        return range->body(range->context, begin, end, error);
+    } catch (...) {
+        const char *message;
+        const ndp_status status = ndp_caught_(&message);
+        error->message[0] = 0;
+        strncat(error->message, message, sizeof error->message - 1);
+        return status;
+    }
+}
+#endif
+
+/* Calls `body` on ranges that together cover 0 to `count` - 1 once, on this thread and on ndport's,
+   and waits for them. No range is shorter than `grain`, unless it is the only one. `context` is
+   borrowed. Any thread, no GIL needed; a body must not wait for a GIL that the caller holds.
+
+   Once a body fails, or in C++ throws, no more ranges start, and this fails with its status and
+   message. Fails with NDP_VALUE_ERROR if `count` or `grain` is negative. `error` may be NULL. */
+static inline ndp_status ndp_parallel_for(int64_t count, int64_t grain, ndp_range_fn body,
+                                          void *context, ndp_error *error) {
+    if (!ndp_runtime_) return ndp_refuse_(error, NDP_NOT_STARTED_);
+#ifdef NDP_CATCHES_
+    ndp_guarded_range_ guarded = {body, context};
+    if (body) body = ndp_guard_range_, context = &guarded;
+#endif
+    return ndp_runtime_->parallel_for(count, grain, body, context, error);
+}
+
 #ifndef NDP_NO_LIBRARY_ENTRY
 /* The one symbol that a library exports: it takes the table and gives the blocks. */
 __attribute__((weak, visibility("default"))) const ndp_block *

@@ -13,6 +13,7 @@
 
 #include <memory>
 
+#include "parallel.hpp"
 #include "typed.hpp"
 
 namespace ndp {

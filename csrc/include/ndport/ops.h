@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 /* Rises whenever the table grows. A library loads in any runtime of its version or later. */
-#define NDP_ABI_VERSION 1
+#define NDP_ABI_VERSION 2
 
 /* The most arguments, and the most results, of one operator. */
 #define NDP_MAX_ARGS 64
@@ -182,6 +182,10 @@ typedef struct ndp_block {
     struct ndp_block *next;
 } ndp_block;
 
+/* Does items `begin` to `end` - 1 of a parallel loop, and returns NDP_OK. To fail, it returns
+   another status, and may write a message in `error`, which is its own and never NULL. */
+typedef ndp_status (*ndp_range_fn)(void *context, int64_t begin, int64_t end, ndp_error *error);
+
 /* ---- The table ---- */
 
 /* Entries are only ever appended. Each is described at the function that wraps it. */
@@ -224,6 +228,10 @@ typedef struct ndp_runtime {
     void (*drop_array)(ndp_array *array);
 
     ndp_shortcut (*shortcut)(const ndp_op *op);
+
+    /* Since version 2. */
+    ndp_status (*parallel_for)(int64_t count, int64_t grain, ndp_range_fn body, void *context,
+                               ndp_error *error);
 } ndp_runtime;
 
 /* Weak and hidden: one copy for each shared object or program, however many files make it up. */
