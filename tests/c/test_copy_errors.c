@@ -65,12 +65,12 @@ static void no_chain_outgrows_its_array(void) {
     CHECK(longest <= NDP_MAX_STAGES);
 }
 
-/* Transposing in place allocates a snapshot and then, as the rows alias, a buffer for tiles. */
+/* A transposing cast in place allocates a snapshot, and then a buffer for tiles. */
 static void a_failed_allocation_changes_nothing(void) {
     enum { SIDE = 256, COUNT = SIDE * SIDE };
     static int32_t data[COUNT];
     for (int i = 0; i < COUNT; i++) data[i] = i;
-    ndp_array *to = describe(&a, data, 2, LIST(SIDE, SIDE), NULL, DTYPE(int32), 0);
+    ndp_array *to = describe(&a, data, 2, LIST(SIDE, SIDE), NULL, DTYPE(float32), 0);
     ndp_array *from = describe(&b, data, 2, LIST(SIDE, SIDE), LIST(1, SIDE), DTYPE(int32), 0);
     for (long n = 1; n <= 2; n++) {
         fail_allocation(n);
@@ -80,7 +80,8 @@ static void a_failed_allocation_changes_nothing(void) {
     fail_allocation(3);
     CHECK_OK(ndp_copy(to, from, 0, &error));
     fail_allocation(0);
-    for (int i = 0; i < COUNT; i++) CHECK(data[i] == i % SIDE * SIDE + i / SIDE);
+    for (int i = 0; i < COUNT; i++)
+        CHECK(memcmp(&data[i], &(float){(float)(i % SIDE * SIDE + i / SIDE)}, sizeof(float)) == 0);
 }
 
 static void a_small_copy_allocates_nothing(void) {

@@ -128,7 +128,7 @@ static void copy(ndp_array *to, const ndp_array *from) {
     ndp_plan_init(&plan, to, from, 0);
     plan.pace = one_in(3) ? NDP_PREFETCHED : NDP_STREAMED;
     uint64_t misfit;
-    CHECK(ndp_plan_run(&plan, &misfit) == NDP_OK);
+    CHECK(ndp_plan_run(&plan, NULL, &misfit) == NDP_OK);
 }
 
 static void check_one(int32_t ndim, const int64_t *shape, bool overlapping) {
