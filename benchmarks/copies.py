@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
+import harness
 import ndport as nd
 from harness import Case
 
@@ -24,20 +25,38 @@ COPIES = [
     ("float32 transpose", "float32", "float32", "transposed", 1.5),
     ("uint8 HWC to float32 CHW", "uint8", "float32", "planar", 1.3),
 ]
-# OpenMP's threads spin for a while after a torch call, and would take cores from the next turn.
-TORCH_SPIN = 0.03
+# Seconds after which OpenMP's threads have stopped spinning.
+OPENMP_SPIN = 0.03
+
+
+def parallel_torch_op() -> Callable[[], object]:
+    return torch.zeros(torch.get_num_threads() << 16).neg_
+
+
+def shrunk(side: int) -> int:
+    return side // 16 if harness.brief else side
 
 
 def dtype(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
+@functools.cache
+def sample(name: str) -> np.ndarray:
+    random = np.random.default_rng(0)
+    values = random.integers(0, 128, 1 << 16) if "int" in name else random.normal(size=1 << 16)
+    return values.astype(dtype(name))
+
+
+def filled(shape: tuple[int, ...], name: str) -> np.ndarray:
+    """An array of ordinary values."""
+    return np.resize(sample(name), shape)
+
+
 def arrays(source: str, target: str, layout: str, side: int) -> tuple[np.ndarray, np.ndarray]:
     """A destination in C order, and a source of ordinary values."""
     shape = (side, side, 3) if layout == "planar" else (side, side)
-    random = np.random.default_rng(0)
-    sample = random.integers(0, 256, 1 << 20) if source == "uint8" else random.normal(size=1 << 20)
-    values = np.resize(sample.astype(dtype(source)), shape)
+    values = filled(shape, source)
     src = {"same": values, "transposed": values.T, "planar": np.moveaxis(values, -1, 0)}[layout]
     return np.empty(src.shape, dtype(target)), src
 
@@ -54,11 +73,11 @@ def bandwidth(traffic: int, plain_traffic: int, seconds: dict[str, float]) -> st
 
 def copy_case(name: str, dst: np.ndarray, src: np.ndarray, target: float, large: bool) -> Case:
     names = {"copyto": nd.copyto, "np_copyto": np.copyto, "dst": dst, "src": src}
-    plain_dst, plain_src = plain_arrays(4096 if large else src.shape[-1])
+    plain_dst, plain_src = plain_arrays(shrunk(4096) if large else src.shape[-1])
     names |= {"plain_dst": plain_dst, "plain_src": plain_src}
     builtin = dst.dtype.isbuiltin == src.dtype.isbuiltin == 1
     peers = {"NumPy" if builtin else "ml_dtypes": "np_copyto(dst, src)"}
-    if large and hasattr(torch, dst.dtype.name):
+    if hasattr(torch, dst.dtype.name):
         names |= {"torch_dst": tensor(dst), "torch_src": tensor(src)}
         peers["torch"] = "torch_dst.copy_(torch_src)"
     return Case(
@@ -69,7 +88,8 @@ def copy_case(name: str, dst: np.ndarray, src: np.ndarray, target: float, large:
         target,
         references={"plain": "copyto(plain_dst, plain_src)"},
         note=functools.partial(bandwidth, dst.nbytes + src.nbytes, 2 * plain_src.nbytes),
-        pause=TORCH_SPIN if "torch" in peers else 0,
+        pause=OPENMP_SPIN if large else 0,
+        prepare=None if large else parallel_torch_op(),
     )
 
 
@@ -98,9 +118,9 @@ def growth_case(name: str, *copy: str) -> Case:
     """Both sizes are beyond the caches, and the larger has ten times the elements."""
     return Case(
         f"{name}, 9487x9487",
-        lazy_copy(*copy, 9487),
+        lazy_copy(*copy, shrunk(9487)),
         {},
-        references={"tenth": lazy_copy(*copy, 3000)},
+        references={"tenth": lazy_copy(*copy, shrunk(3000))},
         note=lambda seconds: f"{seconds['ours'] / seconds['tenth']:.1f}x the time of 3000x3000",
     )
 
@@ -108,9 +128,9 @@ def growth_case(name: str, *copy: str) -> Case:
 def cases() -> Iterator[Case]:
     torch.set_num_threads(nd.get_num_threads())
     for name, source, target, layout, ratio in COPIES:
-        side = 2048 if layout == "planar" else 4096
+        side = shrunk(2048 if layout == "planar" else 4096)
         yield copy_case(name, *arrays(source, target, layout, side), ratio, large=True)
-    yield packed_case(4096)
+    yield packed_case(shrunk(4096))
     for side in 512, 64:
         for name, source, target, layout, _ in COPIES:
             yield copy_case(name, *arrays(source, target, layout, side), 1, large=False)

@@ -20,6 +20,13 @@ def import_time(module: str) -> Contender:
     return lambda calls: sum(float(subprocess.check_output(command)) for _ in range(calls))
 
 
+def importers(name: str) -> dict[str, Contender]:
+    return {
+        "np.from_dlpack": f"np_from_dlpack({name})",
+        "tvm_ffi.from_dlpack": f"tvm_from_dlpack({name})",
+    }
+
+
 def cases() -> Iterator[Case]:
     array = np.ones((4, 4), np.float32)
     names = {
@@ -28,7 +35,10 @@ def cases() -> Iterator[Case]:
         "np_from_dlpack": np.from_dlpack,
         "tvm_from_dlpack": tvm_ffi.from_dlpack,
         "jax_from_dlpack": jax.dlpack.from_dlpack,
+        "device_put": jax.device_put,
+        "asarray": np.asarray,
         "from_numpy": torch.from_numpy,
+        "torch_from_dlpack": torch.from_dlpack,
         "array": array,
         "tensor": torch.ones(4, 4),
         "jax_array": jnp.ones((4, 4), jnp.float32).block_until_ready(),
@@ -37,42 +47,48 @@ def cases() -> Iterator[Case]:
         "huge_array": np.empty((16384, 16384), np.float32),
         "huge_tensor": torch.empty(16384, 16384),
     }
-    for kind, name, target in [
-        ("NumPy array", "array", 2.5),
-        ("torch tensor", "tensor", 1.5),
-        ("JAX array", "jax_array", 4),
+    for kind, name, target, own_way in [
+        ("NumPy array", "array", 2.5, {}),
+        ("torch tensor", "tensor", 1.5, {"tensor.numpy": "tensor.numpy()"}),
+        ("JAX array", "jax_array", 4, {"np.asarray": "asarray(jax_array)"}),
     ]:
-        peers = {
-            "np.from_dlpack": f"np_from_dlpack({name})",
-            "tvm_ffi.from_dlpack": f"tvm_from_dlpack({name})",
-        }
+        peers = importers(name) | own_way
         yield Case(f"from_dlpack({kind})", f"from_dlpack({name})", peers, names, target)
     yield Case(
         'convert(tensor, "numpy")',
         "convert(tensor, 'numpy')",
-        {"tensor.numpy": "tensor.numpy()"},
+        {"tensor.numpy": "tensor.numpy()", "np.from_dlpack": "np_from_dlpack(tensor)"},
         names,
         2.5,
     )
     yield Case(
         'convert(array, "torch")',
         "convert(array, 'torch')",
-        {"torch.from_numpy": "from_numpy(array)"},
+        {"torch.from_numpy": "from_numpy(array)", "torch.from_dlpack": "torch_from_dlpack(array)"},
         names,
         1,
     )
     yield Case(
         'convert(tensor, "jax")',
         "convert(tensor, 'jax')",
-        {"jax.dlpack.from_dlpack": "jax_from_dlpack(tensor)"},
+        {
+            "jax.dlpack.from_dlpack": "jax_from_dlpack(tensor)",
+            "jax.device_put": "device_put(tensor.numpy())",
+        },
         names,
     )
     export = "{}.__dlpack__(max_version=(1, 0))".format
     peers = {"NumPy": export("array"), "tvm_ffi": export("theirs")}
     yield Case("NDArray.__dlpack__", export("ours"), peers, names, 1)
     for kind, name in [("NumPy array", "array"), ("torch tensor", "tensor")]:
-        peers = {"ndport at 4x4": f"from_dlpack({name})"}
-        yield Case(f"from_dlpack(1 GiB {kind})", f"from_dlpack(huge_{name})", peers, names)
+        yield Case(
+            f"from_dlpack(1 GiB {kind})",
+            f"from_dlpack(huge_{name})",
+            importers(f"huge_{name}"),
+            names,
+            references={"small": f"from_dlpack({name})"},
+            note=lambda seconds: f"{seconds['ours'] / seconds['small']:.2f}x the time at 4x4",
+        )
     yield Case(
         "import ndport", import_time("ndport"), {"import numpy": import_time("numpy")}, {}, 5
     )

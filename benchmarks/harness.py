@@ -1,6 +1,5 @@
 """Times ndport and its peers in turn, in one process, so that noise falls on all of them alike."""
 
-import gc
 import statistics
 import time
 import timeit
@@ -11,6 +10,10 @@ from dataclasses import dataclass, field
 #: times and returns the seconds that it took.
 Contender = str | Callable[[int], float]
 
+#: Set by --brief, which only shows that every row runs. A group may then shrink its inputs, and
+#: leave out peers that are slow to build.
+brief = False
+
 
 @dataclass
 class Case:
@@ -18,6 +21,7 @@ class Case:
 
     name: str
     ours: Contender
+    #: Whatever a user could write instead, with the same threads.
     peers: dict[str, Contender]
     namespace: dict[str, object] = field(default_factory=dict)
     #: The least ratio that is wanted.
@@ -28,11 +32,16 @@ class Case:
     note: Callable[[dict[str, float]], str] | None = None
     #: Seconds to sleep before each turn, for peers whose worker threads spin after a call.
     pause: float = 0.0
+    #: Called before each turn, and not timed.
+    prepare: Callable[[], object] | None = None
+    #: About how many seconds a turn lasts.
+    turn: float = 0.004
 
 
 @dataclass
 class Result:
     name: str
+    #: Per call, by label. Empty in a row that sums up others.
     seconds: dict[str, float]
     peer: str | None
     ratio: float | None
@@ -60,22 +69,26 @@ def _calls_per_turn(timer: Callable[[int], float], turn: float) -> int:
     return max(1, round(calls * turn / seconds))
 
 
-def measure(case: Case, rounds: int = 21, turn: float = 0.004) -> Result:
+def measure(case: Case, rounds: int = 21) -> Result:
     """Each round gives every contender one turn. Times and ratios are medians over the rounds."""
     contenders = {"ours": case.ours, **case.peers, **case.references}
     timers = {label: _timer(contender, case.namespace) for label, contender in contenders.items()}
-    calls = {label: _calls_per_turn(timer, turn) for label, timer in timers.items()}
+    calls = {
+        label: 1 if brief else _calls_per_turn(timer, case.turn) for label, timer in timers.items()
+    }
     samples: dict[str, list[float]] = {label: [] for label in timers}
     labels = list(timers)
-    gc.collect()
     began = time.perf_counter()
-    for done in range(rounds):
+    for done in range(1 if brief else rounds):
         shift = done % len(labels)
         for label in labels[shift:] + labels[:shift]:
-            time.sleep(case.pause)
+            if case.pause and not brief:
+                time.sleep(case.pause)
+            if case.prepare:
+                case.prepare()
             samples[label].append(timers[label](calls[label]) / calls[label])
         # Slow cases get fewer rounds.
-        if done >= 4 and time.perf_counter() - began > 1000 * turn:
+        if done >= 4 and time.perf_counter() - began > 1000 * case.turn:
             break
     seconds = {label: statistics.median(values) for label, values in samples.items()}
     peer = min(case.peers, key=seconds.__getitem__, default=None)

@@ -1,54 +1,41 @@
 """The cost of calling a native kernel from Python, on 4x4 float32 tensors with every check on."""
 
-import importlib.util
-import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
-import nanobind
 import numpy as np
 import torch
 import tvm_ffi
 import tvm_ffi.testing
 
+import bindings
+import harness
 import ndport as nd
 from harness import Case
-from ndport._build import build
-
-NANOBIND_PEER = """
-#include <nb_combined.cpp>
-#include <nanobind/ndarray.h>
-namespace nb = nanobind;
-NB_MODULE(nanobind_peer, m) { m.def("nop", [](nb::ndarray<>, nb::ndarray<>, nb::ndarray<>) {}); }
-"""
-
-
-def nanobind_nop() -> Callable[..., None]:
-    """Built with the flags of nanobind's release builds, and kept in load_inline's cache."""
-    root = Path(nanobind.include_dir()).parent
-    folders = [root / "include", root / "src", root / "ext/robin_map/include"]
-    flags = [f"-I{folder}" for folder in [*folders, sysconfig.get_path("include")]]
-    flags += ["-DNDEBUG", "-DNB_COMPACT_ASSERTIONS", "-fno-strict-aliasing", "-w"]
-    flags += ["-fno-stack-protector", "-Wl,-z,undefs"]
-    spec = importlib.util.spec_from_file_location(
-        "nanobind_peer", build(NANOBIND_PEER, "c++", flags)
-    )
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.nop
 
 
 def cases() -> Iterator[Case]:
     bench = nd.load_inline(Path(__file__).with_suffix(".c").read_text(), language="c")
     bench.nop_with_gil.release_gil = False
+    by_hand = bindings.numpy_extension()
     functions = {
         "nop": bench.nop,
         "nop_with_gil": bench.nop_with_gil,
         "scale": bench.scale,
         "tvm_nop": tvm_ffi.get_global_func("testing.nop"),
-        "nanobind_nop": nanobind_nop(),
+        "numpy_nop": by_hand.nop,
+        "jitted": jax.jit(jnp.multiply),
     }
+    general = {"tvm_ffi": "tvm_nop(x, y, z)"}
+    keeping_gil = {}
+    if not harness.brief:
+        module = bindings.nanobind_extension()
+        functions |= {"nanobind_nop": module.nop, "nanobind_with_gil": module.nop_with_gil}
+        functions["torch_nop"] = bindings.torch_extension().nop
+        general["nanobind"] = "nanobind_nop(a, b, c)"
+        keeping_gil["nanobind"] = "nanobind_with_gil(a, b, c)"
     makers = {
         "NumPy": (lambda shape: np.ones(shape, np.float32), 4),
         "torch": (torch.ones, 1.5),
@@ -57,28 +44,35 @@ def cases() -> Iterator[Case]:
     }
     spaces = {}
     for kind, (make, target) in makers.items():
-        names = spaces[kind] = {**functions, "weight": make((4,))}
+        names = spaces[kind] = {**functions, "weight": make((4,)), "asarray": np.asarray}
         for ours, theirs in zip("abc", "xyz", strict=True):
             names[ours] = names[theirs] = make((4, 4))
             if kind == "NDArray":
                 names[theirs] = tvm_ffi.from_dlpack(np.ones((4, 4), np.float32))
-        peers = {"tvm_ffi testing.nop": "tvm_nop(x, y, z)"}
+        peers = dict(general)
+        if kind == "JAX":
+            peers["np.asarray and a C extension"] = "numpy_nop(asarray(a), asarray(b), asarray(c))"
         yield Case(f"three {kind} tensors", "nop(a, b, c)", peers, names, target)
+    yield Case(
+        "three NumPy tensors, GIL kept", "nop_with_gil(a, b, c)", keeping_gil, spaces["NumPy"], 3
+    )
+
+    only_numpy = {"C extension": "numpy_nop(a, b, c)"}
+    yield Case(
+        "three NumPy tensors, against NumPy's own API", "nop(a, b, c)", only_numpy, spaces["NumPy"]
+    )
+    only_torch = {} if harness.brief else {"torch C++ extension": "torch_nop(a, b, c)"}
+    yield Case(
+        "three torch tensors, against torch's own API", "nop(a, b, c)", only_torch, spaces["torch"]
+    )
     # torch makes a storage's Python object the first time that the storage is held.
     fresh = "(empty(4, 4), empty(4, 4), empty(4, 4))"
-    yield Case(
-        "three new torch tensors, their making included",
-        f"nop{fresh}",
-        {"tvm_ffi testing.nop": f"tvm_nop{fresh}"},
-        {**functions, "empty": torch.empty},
-    )
-    yield Case(
-        "three NumPy tensors, GIL kept",
-        "nop_with_gil(a, b, c)",
-        {"nanobind": "nanobind_nop(a, b, c)"},
-        spaces["NumPy"],
-        3,
-    )
+    peers = {"tvm_ffi": f"tvm_nop{fresh}"} | dict.fromkeys(only_torch, f"torch_nop{fresh}")
+    names = {**functions, "empty": torch.empty}
+    yield Case("three new torch tensors, their making included", f"nop{fresh}", peers, names)
+
     for kind, names in spaces.items():
         peers = {} if kind == "NDArray" else {f"{kind}'s own a * weight": "a * weight"}
+        if kind == "JAX":
+            peers["jax.jit"] = "jitted(a, weight)"
         yield Case(f"constrained, returns a tensor: {kind}", "scale(a, weight)", peers, names)

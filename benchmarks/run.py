@@ -1,42 +1,51 @@
 """Runs the benchmarks and prints ndport's speed as a ratio to the fastest peer.
 
-Each group is a module in this folder whose cases() yields harness.Case objects.
+docs/performance.md says how to add a group.
 """
 
 import argparse
 import dataclasses
 import importlib
 import json
-from pathlib import Path
+import sys
 
+import harness
+import page
 import report
-from harness import Result, measure
+from groups import GROUPS
 
-GROUPS = ["exchange", "arrays", "copies", "operators", "typed_calls", "models", "gpu"]
-PRESENT = [name for name in GROUPS if (Path(__file__).parent / f"{name}.py").exists()]
+
+def run_group(name: str, rounds: int, text: str) -> list[harness.Result]:
+    group = importlib.import_module(name)
+    results = [harness.measure(case, rounds) for case in group.cases() if text in case.name]
+    return group.summary(results) if hasattr(group, "summary") and not text else results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(PRESENT)}")
+    parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}")
     parser.add_argument("-k", default="", metavar="TEXT", help="only cases with this in their name")
     parser.add_argument("--rounds", type=int, default=21, help="turns that each contender gets")
+    parser.add_argument("--brief", action="store_true", help="only check that every row runs")
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     parser.add_argument(
         "--publish", action="store_true", help="rewrite the figures and chart in the docs"
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.groups) - set(PRESENT):
-        parser.error(f"no group {', '.join(sorted(unknown))}; choose from {', '.join(PRESENT)}")
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"no group {', '.join(sorted(unknown))}; choose from {', '.join(GROUPS)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.publish and arguments.k:
-        parser.error("--publish takes whole groups, so it cannot be combined with -k")
+    if arguments.publish and (arguments.k or arguments.brief):
+        parser.error("--publish takes whole groups in full, so it allows neither -k nor --brief")
+    harness.brief = arguments.brief
 
-    results: dict[str, list[Result]] = {}
-    for group in arguments.groups or PRESENT:
-        cases = importlib.import_module(group).cases()
-        results[group] = [measure(c, arguments.rounds) for c in cases if arguments.k in c.name]
+    results: dict[str, list[harness.Result]] = {}
+    for group in arguments.groups or GROUPS:
+        if missing := GROUPS[group].missing:
+            print(f"{group} is skipped: it needs {', '.join(missing)}", file=sys.stderr)
+            continue
+        results[group] = run_group(group, arguments.rounds, arguments.k)
         if results[group] and not arguments.json:
             print(f"{group}\n\n{report.table(results[group])}", flush=True)
     if arguments.json:
@@ -48,7 +57,7 @@ def main() -> None:
     else:
         print(report.machine())
     if arguments.publish:
-        report.publish(results)
+        page.publish(results)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 import ndport as nd
 from harness import Case
 
-ALLOWANCE = 10e-9
+ALLOWED_NS = 10
 
 
 def seconds(loop: Callable[[int], None], count: int) -> float:
@@ -18,8 +18,13 @@ def seconds(loop: Callable[[int], None], count: int) -> float:
     return time.perf_counter() - start
 
 
-def overhead(times: dict[str, float]) -> str:
-    return f"{(times['ours'] - times['direct call']) * 1e9:.1f} ns over a direct call"
+def overhead(times: dict[str, float], allowed: float | None) -> str:
+    extra = (times["ours"] - times["direct call"]) * 1e9
+    if allowed is None:
+        return f"{extra:.1f} ns more"
+    return (
+        f"{extra:.1f} ns more; the target is {allowed} ns{' (missed)' if extra > allowed else ''}"
+    )
 
 
 def cases() -> Iterator[Case]:
@@ -27,13 +32,12 @@ def cases() -> Iterator[Case]:
     tensors = [nd.zeros((4, 4)) for _ in range(3)]
     direct = partial(seconds, partial(library.direct_loop, *tensors))
 
-    def case(name: str, operator: str, **options: object) -> Case:
+    for name, operator in [
+        ("typed kernel", "typed"),
+        ("typed kernel of other C++ types", "adapted"),
+        ("typed kernel, dtypes and shapes checked", "constrained"),
+        ("boxed kernel", "boxed"),
+    ]:
         ours = partial(seconds, partial(library.typed_loop, f"typed_calls::{operator}", *tensors))
-        options.setdefault("peers", {})
-        return Case(name, ours, references={"direct call": direct}, note=overhead, **options)
-
-    allowed = {"direct call + 10 ns": lambda count: direct(count) + count * ALLOWANCE}
-    yield case("typed call, typed kernel", "typed", peers=allowed, target=1.0)
-    yield case("typed call, typed kernel of other C++ types", "adapted")
-    yield case("typed call, typed kernel, dtypes and shapes checked", "constrained")
-    yield case("typed call, boxed kernel", "boxed")
+        note = partial(overhead, allowed=ALLOWED_NS if operator == "typed" else None)
+        yield Case(f"typed call, {name}", ours, {"direct call": direct}, note=note)
