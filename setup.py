@@ -1,4 +1,4 @@
-"""Builds the one extension, ndport._core, and ships the headers and C sources beside it."""
+"""Builds the extension ndport._core, and ships the headers and C sources beside it."""
 
 import os
 import shlex
@@ -40,6 +40,7 @@ class BuildExt(build_ext):
 
         self.compiler.compile = compile_each
         super().build_extension(ext)
+        self.compiler.compile = compile_files
 
 
 class BuildPy(build_py):
@@ -55,11 +56,20 @@ class BuildPy(build_py):
 
 core = Extension(
     "ndport._core",
-    sources=["csrc/binding/_core.pyx", *files("**/*.c", "binding", *PYTHON_FREE)],
+    sources=["csrc/binding/module/_core.pyx", *files("**/*.c", "binding", *PYTHON_FREE)],
     depends=files("**/*.h", "."),
     include_dirs=["csrc", "csrc/include"],
     define_macros=[("_GNU_SOURCE", "1")],
     libraries=["dl", "m"],
+    extra_link_args=["-pthread"],
+)
+
+# The checker's native half. It shares no code with the rest, so that it can judge ndport too.
+probe = Extension(
+    "ndport._check._probe",
+    sources=files("*.c", "probe"),
+    depends=files("*.h", "probe"),
+    include_dirs=["csrc/include"],
     extra_link_args=["-pthread"],
 )
 
@@ -68,6 +78,9 @@ setup(
     packages=find_packages("python"),
     package_data={"ndport": ["py.typed", "**/*.pyi", "*.pxd", "cmake/*"]},
     include_package_data=False,
-    ext_modules=cythonize(core, build_dir="build/cython", include_path=["csrc/binding"]),
+    ext_modules=[
+        *cythonize(core, build_dir="build/cython", include_path=["csrc/binding/base"]),
+        probe,
+    ],
     cmdclass={"build_ext": BuildExt, "build_py": BuildPy},
 )

@@ -16,7 +16,7 @@ assert package.is_relative_to(sys.prefix), package
 assert Path(nd.get_include()).is_relative_to(package), nd.get_include()
 for shipped in (
     "py.typed",
-    "_arrays.pyi",
+    "_core.pyi",
     "__init__.pxd",
     "cmake/ndportConfig.cmake",
     "csrc/core/array.c",

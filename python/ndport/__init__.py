@@ -1,101 +1,45 @@
 """Zero-copy tensor exchange between NumPy, PyTorch, JAX and native kernels."""
 
-from ._arrays import *
-from ._operators import *
-from ._streams import *
+from ndport import _frameworks, _pickling
+from ndport._core import *
+from ndport._ops.keys import DispatchKey as DispatchKey
+from ndport._ops.keys import DispatchKeySet as DispatchKeySet
+from ndport._ops.keys import exclude_keys as exclude_keys
+from ndport._ops.keys import include_keys as include_keys
+from ndport._ops.library import FALLTHROUGH as FALLTHROUGH
+from ndport._ops.library import Library as Library
+from ndport._ops.library import Registration as Registration
+from ndport._ops.library import load_library as load_library
+from ndport._ops.library import register_fallback as register_fallback
+from ndport._ops.profile import Profile as Profile
+from ndport._ops.profile import profile as profile
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "FALLTHROUGH",
-    "CopyRequiredError",
-    "DType",
-    "Device",
-    "DispatchKey",
-    "DispatchKeySet",
-    "Library",
-    "NDArray",
-    "Namespace",
-    "Operator",
-    "Profile",
-    "Registration",
-    "TensorAxes",
-    "TensorOptions",
-    "asarray",
-    "axes",
-    "bcomplex32",
-    "bfloat16",
-    "bool",
-    "complex32",
-    "complex64",
-    "complex128",
-    "convert",
-    "copyto",
-    "empty",
-    "empty_like",
-    "exclude_keys",
-    "find_op",
-    "float4_e2m1fn",
-    "float6_e2m3fn",
-    "float6_e3m2fn",
-    "float8_e3m4",
-    "float8_e4m3",
-    "float8_e4m3b11fnuz",
-    "float8_e4m3fn",
-    "float8_e4m3fnuz",
-    "float8_e5m2",
-    "float8_e5m2fnuz",
-    "float8_e8m0fnu",
-    "float16",
-    "float32",
-    "float64",
-    "from_buffer",
-    "from_dlpack",
-    "from_pointer",
-    "full",
-    "full_like",
-    "get_include",
-    "get_num_threads",
-    "include_keys",
-    "int4",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "load_inline",
-    "load_library",
-    "ones",
-    "ones_like",
-    "ops",
-    "placeholder",
-    "profile",
-    "register_fallback",
-    "set_num_threads",
-    "show_config",
-    "uint4",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "use_stream",
-    "zeros",
-    "zeros_like",
-]
+_frameworks.register_hooks()
 
 TYPE_CHECKING = False  # importing typing would take longer than all of ndport
 if TYPE_CHECKING:
-    from ._build import get_include, load_inline
+    from ndport._build import get_include as get_include
+    from ndport._build import load_inline as load_inline
 else:
+    del TYPE_CHECKING
+    # These need much of the standard library, so their modules are imported at first use.
+    _LAZY = {"get_include": "_build", "load_inline": "_build"}
+
+    _pickling.publish_all(globals())
+    __all__ = sorted({name for name in (*globals(), *_LAZY) if not name.startswith("_")})
 
     def __getattr__(name: str) -> object:
-        """Imports the parts that need much of the standard library when they are first used."""
         from importlib import import_module
 
         if name == "testing":
             return import_module(".testing", __name__)
-        if name in ("get_include", "load_inline"):
-            return getattr(import_module("._build", __name__), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f".{_LAZY[name]}", __name__), name)
+        _pickling.publish(value, name)
+        return value
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__", "testing"]

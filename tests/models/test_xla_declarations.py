@@ -37,7 +37,7 @@ STRUCTS = [
 ]
 
 COMPARISON = r"""
-#include "binding/xla/ffi.h"
+#include "binding/frameworks/jax/xla_ffi.h"
 #include <xla/ffi/api/c_api.h>
 
 #define SAME_FIELD(ours, theirs, a, b) \

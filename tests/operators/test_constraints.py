@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ndport as nd
-from ndport._schema import schema_of
+from ndport._ops.state import schema_of
 
 RMS_NORM = """rms_norm(Tensor{T [*batch, d] contiguous} x, Tensor{T [d]} weight, float eps=1e-6)
     -> Tensor{T [*batch, d]} where T: float32 | bfloat16"""

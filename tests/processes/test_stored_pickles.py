@@ -1,6 +1,7 @@
 """What a release has pickled still opens, and new pickles name only the public package."""
 
 import pickle
+import pickletools
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,14 @@ def test_what_release_0_1_pickled_opens(kind, values):
 def test_a_stored_pickle_opens_before_ndport_is_imported(run_python):
     for kind in ("layer", "FALLTHROUGH", "operator", "calls"):
         run_python(f"import pickle; assert pickle.loads({STORED[kind][2]!r})")
+
+
+@pytest.mark.parametrize("protocol", [0, 2, pickle.HIGHEST_PROTOCOL])
+def test_a_new_pickle_opens_and_names_no_private_module(values, protocol):
+    for kind, value in values.items():
+        if protocol == 0 and kind in ("calls", "copies"):
+            continue  # objects with slots need protocol 2
+        stream = pickle.dumps(value, protocol)
+        words = [word for _, word, _ in pickletools.genops(stream) if isinstance(word, str)]
+        assert not [word for word in words if word.startswith("ndport.") and "._" in word], kind
+        assert stored_values.summary(pickle.loads(stream)) == stored_values.summary(value), kind

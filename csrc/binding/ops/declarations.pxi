@@ -1,14 +1,11 @@
 # The dispatcher and the C files beside this one, as Cython sees them.
 
-from libc.stdlib cimport free, malloc
-
 cdef extern from "dispatch/loader.h" nogil:
     enum:
-        NDP_KEY_ANY, NDP_KEY_META, NDP_KEY_AUTOGRAD, NDP_KEY_COUNT
+        NDP_KEY_ANY, NDP_KEY_META, NDP_KEY_AUTOGRAD
         NDP_ROUTE_CALL, NDP_ROUTE_WITH_KEY, NDP_ROUTE_REDISPATCH
         NDP_PARAM_WRITTEN, NDP_PARAM_KEYWORD_ONLY, NDP_PARAM_DECLARED
         NDP_DIM_CONSTANT, NDP_DIM_NAME, NDP_DIM_ANY, NDP_DIM_PACK, NDP_DIM_ADD
-    const uint64_t NDP_LAYER_KEYS
     const uint64_t ndp_registry_version
 
     ctypedef struct ndp_value:
@@ -68,9 +65,6 @@ cdef extern from "dispatch/loader.h" nogil:
         const ndp_library *library
 
     ndp_text ndp_type_text(const ndp_type *type)
-    const char *ndp_key_name(int32_t key)
-    int32_t ndp_key_named(const char *name)
-    ndp_text ndp_keys_text(uint64_t keys)
     ndp_status ndp_key_make(const char *name, int32_t *out, ndp_error *error)
     void ndp_thread_keys_swap(uint64_t *included, uint64_t *excluded)
 
@@ -99,12 +93,9 @@ cdef extern from "dispatch/profile.h" nogil:
     ndp_status ndp_profile_start(ndp_profile *profile, ndp_error *error)
     bint ndp_profile_stop(ndp_profile *profile)
 
-cdef extern from "binding/exchange.h":
-    void (*ndpy_copy_observer)(const ndp_array *copy, const char *reason) noexcept
-
 cdef extern from "binding/ops/operator.h":
     enum:
-        NDPY_DETOUR_AUTOGRAD
+        NDPY_DETOUR_GRADIENT
     ctypedef struct ndpy_operator:
         const ndp_op *op
         bint release_gil
@@ -119,8 +110,3 @@ cdef extern from "binding/ops/frame.h":
 cdef extern from "binding/ops/python_kernel.h":
     PyObject *ndpy_removed_kernel
     int ndpy_python_kernel(ndp_call *call) noexcept nogil
-
-cdef extern from "binding/ops/torch_modes.h":
-    bint ndpy_torch_included_keys(uint64_t *out)
-    bint ndpy_torch_bump(object tensor)
-    void ndpy_torch_trust_modes(uint64_t inference)

@@ -1,7 +1,6 @@
 #include "binding/ops/frame.h"
 
-#include "binding/exchange.h"
-#include "binding/release.h"
+#include "binding/exchange/satisfy.h"
 
 /* An object that the frame holds, or a heap block of its own, which this then starts. */
 typedef struct ndpy_kept {
@@ -71,16 +70,14 @@ NDP_COLD static int locate_error(const ndpy_frame *frame, const ndp_place *place
     if (raised != PyExc_BufferError && raised != PyExc_TypeError && raised != PyExc_ValueError &&
         raised != PyExc_OverflowError && raised != ndpy_copy_required_error)
         return -1;
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject *value = ndpy_take_exception();
     PyObject *args =
         Py_BuildValue("(N)", PyUnicode_FromFormat("%s: %s%s%S", frame->op->schema->signature.name,
                                                   place ? ndp_place_text(place).text : "",
                                                   place ? ": " : "", value));
     if (args) PyObject_SetAttrString(value, "args", args);
     Py_XDECREF(args);
-    PyErr_Restore(type, value, traceback);
+    ndpy_raise_again(value);
     return -1;
 }
 
@@ -89,10 +86,11 @@ NDP_COLD static int locate_error(const ndpy_frame *frame, const ndp_place *place
 int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_place *place) {
     ndp_loan *loan = &slot->loan;
     if (outcome == NDPY_REQUIRES_GRAD && !frame->for_results) {
-        outcome =
-            ndpy_read(slot->object, slot->kind, NDPY_INTERFACES | NDPY_ALLOW_GRAD, NULL, loan);
+        const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(slot->object));
+        if (!reader) return -1;
+        outcome = ndpy_read(slot->object, reader, NDPY_INTERFACES | NDPY_ALLOW_GRAD, NULL, loan);
         loan->array.keys |= NDP_KEY_BIT(NDP_KEY_AUTOGRAD);
-        frame->requires_grad = true;
+        frame->differentiating = slot->framework;
     }
     const bool raw = outcome == NDPY_READ && (loan->array.flags & NDP_F_RAW);
     if (frame->for_results && (raw || outcome == NDPY_UNRESOLVED)) {
@@ -116,35 +114,21 @@ int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_
     case NDPY_NOT_ARRAY: return wrong_type(frame, place, slot->object, "Tensor");
     case NDPY_FAILED: return locate_error(frame, place);
     default:
+        frame->tracing = slot->framework;
         if (outcome == NDPY_TRACED && !frame->for_results) return NDPY_BOX_TRACED;
-        ndpy_refuse(outcome, slot->object, place->name ? place->name : "x");
+        ndpy_refuse(outcome, slot->object, place->name ? place->name : "x", NDPY_INTERFACES);
         return locate_error(frame, place->name ? NULL : place);
     }
 }
-
-/* Whether `x` is a number rather than an array. A 0-d tensor would also convert, but its gradient
-   or its place in a trace would be lost. -1 on failure. */
-static int is_scalar(PyObject *x) {
-    ndpy_kind kind;
-    if (ndpy_kind_of(Py_TYPE(x), &kind) < 0) return -1;
-    return kind.route == NDPY_ROUTE_INSTANCE || kind.route == NDPY_ROUTE_NUMPY_SCALAR;
-}
-
-static bool is_numpy_type(PyObject *x, const char *prefix) {
-    const char *name = Py_TYPE(x)->tp_name;
-    return !strncmp(name, "numpy.", 6) && !strncmp(name + 6, prefix, strlen(prefix));
-}
-
-static bool is_bool(PyObject *x) { return PyBool_Check(x) || is_numpy_type(x, "bool"); }
 
 static int box_number(ndpy_frame *frame, const ndp_type *type, const ndp_place *place, PyObject *x,
                       ndp_value *out) {
     if (!PyLong_CheckExact(x) && !(type->tag == NDP_FLOAT && PyFloat_CheckExact(x))) {
         const PyNumberMethods *number = Py_TYPE(x)->tp_as_number;
-        const int scalar = is_scalar(x);
-        if (scalar < 0) return -1;
-        /* NumPy's complex scalars convert to float, by dropping a part. */
-        if (!scalar || is_bool(x) || is_numpy_type(x, "c") || !number ||
+        const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
+        if (!reader) return -1;
+        /* A 0-d tensor would also convert, but would lose its gradient or its place in a trace. */
+        if (!(reader->traits & NDPY_MAY_BE_NUMBER) || PyBool_Check(x) || !number ||
             !(number->nb_index || (type->tag == NDP_FLOAT && number->nb_float)))
             return wrong_type(frame, place, x, ndp_type_text(type).text);
     }
@@ -207,7 +191,11 @@ int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_pl
     case NDP_INT:
     case NDP_FLOAT: return box_number(frame, type, place, x, out);
     case NDP_BOOL:
-        if (!is_bool(x)) break;
+        if (!PyBool_Check(x)) {
+            const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
+            if (!reader) return -1;
+            if (!(reader->traits & NDPY_IS_BOOL)) break;
+        }
         out->as.integer = PyObject_IsTrue(x);
         return out->as.integer < 0 ? -1 : 0;
     case NDP_STR:
@@ -226,8 +214,22 @@ int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_pl
 
 /* ---- Unboxing ---- */
 
+NDP_COLD static PyObject *view_of_transient(const ndp_array *array) {
+    const ndpy_needs needs = {.target = &ndpy_own_framework};
+    ndp_loan loan;
+    ndp_loan_borrow(&loan, array);
+    loan.owner_flags = NDPY_OWNER_TRANSIENT;
+    const int status = ndpy_satisfy(&loan, &needs, NULL);
+    loan.array.flags |= array->flags & NDP_F_READONLY;
+    PyObject *view = status < 0 ? NULL : ndpy_wrap_loan(&loan);
+    ndpy_loan_end(&loan);
+    return view;
+}
+
 /* Always a view of its own: the kernel may keep it, and must not resize the caller's array. */
 static PyObject *view_of(ndp_array *array, ndp_keyset dropped) {
+    if ((array->flags & NDP_F_LOAN) && (((ndp_loan *)array)->owner_flags & NDPY_OWNER_TRANSIENT))
+        return view_of_transient(array);
     ndp_array *held;
     ndp_error error;
     if (ndp_array_hold(array, &held, &error) != NDP_OK) {
@@ -262,7 +264,7 @@ PyObject *ndpy_unbox(const ndp_value *value, ndp_keyset dropped) {
     return list;
 }
 
-PyObject *ndpy_unbox_result(ndp_value *value, ndpy_kind target) {
+PyObject *ndpy_unbox_result(ndp_value *value, const ndpy_framework *target) {
     if (value->tag == NDP_TENSOR) {
         ndp_array *array = value->as.tensor;
         *value = ndp_value_none();

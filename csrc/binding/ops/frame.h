@@ -2,18 +2,9 @@
 #ifndef NDP_BINDING_OPS_FRAME_H
 #define NDP_BINDING_OPS_FRAME_H
 
-#include "binding/reader.h"
+#include "binding/exchange/read.h"
 #include "dispatch/registry.h"
 #include "dispatch/values.h"
-
-/* One tensor. */
-typedef struct ndpy_slot {
-    struct ndpy_slot *next;
-    PyObject *object;
-    ndpy_kind kind;
-    bool written;
-    ndp_loan loan;
-} ndpy_slot;
 
 /* What keeps the values of one call valid. It uses the caller's scratch memory, and the heap only
    for lists that outgrow that. */
@@ -22,8 +13,10 @@ typedef struct ndpy_frame {
     char *free, *end;
     ndpy_slot *slots, **last; /* in the order read */
     struct ndpy_kept *kept;
-    bool for_results; /* of a Python kernel, which may be copied if that resolves them */
-    bool has_torch, requires_grad;
+    ndpy_framework *differentiating; /* that of a tensor that requires grad, or NULL */
+    ndpy_framework *tracing;         /* the one that is to see the call, after NDPY_BOX_TRACED */
+    bool for_results;                /* of a Python kernel, which may be copied to resolve them */
+    bool may_be_recorded;            /* a tensor's framework has a may_record */
 } ndpy_frame;
 
 static inline void ndpy_frame_init(ndpy_frame *frame, const ndp_op *op, void *scratch,
@@ -54,26 +47,26 @@ enum { NDPY_PLAIN = -2 };
    ndpy_box_unusual. */
 static inline __attribute__((always_inline)) int
 ndpy_fill_slot(ndpy_frame *frame, ndpy_slot *slot, bool written, PyObject *x, ndp_value *out) {
-    ndpy_kind kind;
-    if (NDP_UNLIKELY(ndpy_kind_of(Py_TYPE(x), &kind) < 0)) return NDPY_FAILED;
+    const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
+    if (NDP_UNLIKELY(!reader)) return NDPY_FAILED;
     slot->next = NULL;
     slot->object = x;
-    slot->kind = kind;
+    slot->framework = reader->framework;
     slot->written = written;
     *frame->last = slot;
     frame->last = &slot->next;
     *out = ndp_value_tensor(&slot->loan.array);
     ndpy_outcome outcome = NDPY_READ;
-    /* The two cheapest readers are reached directly. */
-    if (kind.route == NDPY_ROUTE_NUMPY) {
+    /* The two cheapest kinds of read are made directly. */
+    if (reader->traits & NDPY_ALWAYS_ON_CPU) {
         ndp_loan_init(&slot->loan);
-        outcome = ndpy_read_numpy(x, &slot->loan);
-    } else if (kind.route == NDPY_ROUTE_NDPORT &&
+        outcome = reader->read(x, &slot->loan, NDPY_INTERFACES, NULL, reader);
+    } else if (reader == &ndpy_own_reader &&
                ((ndpy_object *)x)->array->tensor.device.device_type == kDLCPU) {
         ndpy_snapshot(x, &slot->loan);
     } else {
-        frame->has_torch |= kind.family == NDPY_FAMILY_TORCH;
-        outcome = ndpy_read(x, kind, NDPY_INTERFACES, NULL, &slot->loan);
+        frame->may_be_recorded |= reader->framework->may_record != NULL;
+        outcome = ndpy_read(x, reader, NDPY_INTERFACES, NULL, &slot->loan);
     }
     const bool plain =
         outcome == NDPY_READ && !(slot->loan.array.flags & (NDP_F_RAW | NDP_F_COPIED));
@@ -88,9 +81,9 @@ PyObject *ndpy_unbox(const ndp_value *value, ndp_keyset dropped);
 
 /* The object for a result, whose tensors become `target`'s. What it has not taken from `value` is
    still the caller's to drop. */
-PyObject *ndpy_unbox_result(ndp_value *value, ndpy_kind target);
+PyObject *ndpy_unbox_result(ndp_value *value, const ndpy_framework *target);
 
-/* Written in Cython. */
+/* In operators.pxi. */
 int ndpy_op_read_dtype(PyObject *x, DLDataType *out);
 int ndpy_op_read_device(PyObject *x, DLDevice *out);
 PyObject *ndpy_op_dtype_object(DLDataType dtype);

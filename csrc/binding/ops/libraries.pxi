@@ -1,9 +1,9 @@
-# Handles on the registry, for ndport/_library.py.
+# Handles on the registry, for ndport/_ops/library.py.
 
 # The registry never frees what a call may be reading, so it holds a ticket and not the function.
 # Typed as a dict, get() would borrow the function, which a free-threaded remove() can free.
 cdef object python_kernels = {}
-cdef object kernel_tickets = __import__("itertools").count(1)
+cdef object kernel_tickets = itertools.count(1)
 
 
 cdef public object ndpy_invoke_kernel(uintptr_t ticket, const ndp_op *op, uint64_t keys_below,

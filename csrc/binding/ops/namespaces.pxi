@@ -55,12 +55,6 @@ cdef class Namespace:
         members = ", ".join(sorted(members_of(self)))
         return f"<ndport.Namespace {self.prefix.rstrip(':.') or 'ops'}: {members or 'empty'}>"
 
-    def __reduce__(self):
-        if not self.prefix:
-            return glue("_by_name").root, ()
-        path = library_path(self.library) if self.library else None
-        return glue("_by_name").find, (self.prefix.rstrip(":."), path)
-
     def __deepcopy__(self, memo):
         return self
 
@@ -100,13 +94,13 @@ cdef dict refresh_members(Namespace space):
 cdef Operator overload_of(Operator op, str name):
     """One from the operator's own library comes first, as its namespace may have been replaced."""
     base = op.name
-    cdef Operator found = op._extras.get((Operator, name))
+    cdef Operator found = op.overloads.get(name)
     if found is not None:
         return found
     if "." not in base and name.isidentifier() and not name.startswith("__"):
         for found in list_operators(op.state.op.library):
             if found.name == f"{base}.{name}":
-                return op._extras.setdefault((Operator, name), found)
+                return op.overloads.setdefault(name, found)
         found = op if name == "default" else find_op(f"{base}.{name}")
         if found is not None:
             return found

@@ -2,11 +2,10 @@
 
 #include <alloca.h>
 
-#include "binding/devices/call.h"
+#include "binding/base/release.h"
 #include "binding/ops/frame.h"
 #include "binding/ops/python_kernel.h"
-#include "binding/ops/torch_modes.h"
-#include "binding/release.h"
+#include "binding/streams/call.h"
 #include "dispatch/constraints.h"
 #include "dispatch/environment.h"
 
@@ -63,14 +62,28 @@ static int box_param(ndpy_frame *frame, const ndp_param *param, PyObject *x, ndp
                     &(ndp_place){.name = param->name}, x, out);
 }
 
-NDP_COLD static int ask_if_torch_records(const ndpy_frame *frame) {
+NDP_COLD static int ask_if_recording(ndpy_frame *frame, ndpy_framework *framework) {
     PyObject *tensors = PyList_New(0);
     for (const ndpy_slot *slot = frame->slots; tensors && slot; slot = slot->next)
-        if (slot->kind.family == NDPY_FAMILY_TORCH && PyList_Append(tensors, slot->object) < 0)
+        if (slot->framework == framework && PyList_Append(tensors, slot->object) < 0)
             Py_CLEAR(tensors);
-    const int answer = tensors ? ndpy_torch_records(tensors) : -1;
+    const int answer = tensors ? ndpy_is_recording(framework, tensors) : -1;
     Py_XDECREF(tensors);
+    frame->tracing = framework;
     return answer > 0 ? NDPY_BOX_TRACED : answer;
+}
+
+/* Some tracers pass ordinary tensors, so only their framework knows of them. */
+static inline int find_recorder(ndpy_frame *frame) {
+    const ndpy_framework *asked = NULL;
+    for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next) {
+        if (slot->framework == asked || !slot->framework->may_record) continue;
+        asked = slot->framework;
+        const int status =
+            NDP_UNLIKELY(asked->may_record()) ? ask_if_recording(frame, slot->framework) : 0;
+        if (NDP_UNLIKELY(status)) return status;
+    }
+    return 0;
 }
 
 /* The arguments from `first` on that do, or do not, hold tensors. */
@@ -102,14 +115,13 @@ static inline __attribute__((always_inline)) int box_arguments(const ndpy_operat
         if ((status = ndpy_box_unusual(frame, &slots[i], outcome, &place))) return status;
     }
     if (schema->tensor_count > leading) status = box_rest(frame, leading, true, objects, args);
-    if (frame->has_torch && !status && NDP_UNLIKELY((status = ndpy_torch_may_record()) > 0))
-        status = ask_if_torch_records(frame);
+    if (frame->may_be_recorded && !status) status = find_recorder(frame);
     if (status || schema->tensor_count == schema->signature.arg_count) return status;
     return box_rest(frame, leading, false, objects, args);
 }
 
-NDP_COLD static PyObject *detour(PyObject *self, ndpy_detour why, ndp_route route,
-                                 PyObject *const *objects) {
+NDP_COLD static PyObject *detour(PyObject *self, ndpy_framework *framework, ndpy_detour why,
+                                 ndp_route route, PyObject *const *objects) {
     const ndp_signature *signature = &state_of(self)->op->schema->signature;
     PyObject *args = PyList_New(signature->arg_count);
     for (int32_t i = 0; args && i < signature->arg_count; i++) {
@@ -120,7 +132,7 @@ NDP_COLD static PyObject *detour(PyObject *self, ndpy_detour why, ndp_route rout
         else
             Py_CLEAR(args);
     }
-    PyObject *result = args ? ndpy_take_detour(self, why, route, args) : NULL;
+    PyObject *result = args ? ndpy_take_detour(self, framework, why, route, args) : NULL;
     Py_XDECREF(args);
     return result;
 }
@@ -152,38 +164,18 @@ static inline int run(const ndpy_operator *self, const ndp_plan *plan, const ndp
 static __attribute__((noinline)) int run_on_device(const ndpy_operator *self,
                                                    const ndpy_frame *frame, const ndp_plan *plan,
                                                    const ndp_value *args, ndp_value *results) {
-    enum { FEW = NDP_MAX_ARGS, EACH = 2 * sizeof(void *) + sizeof(bool) };
-    size_t count = 0, i = 0;
-    for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next) count++;
-    void *memory = count > FEW ? PyMem_Malloc(count * EACH) : alloca(FEW * EACH);
-    if (!memory) return PyErr_NoMemory(), -1;
-    PyObject **objects = memory;
-    ndp_loan **loans = (ndp_loan **)(objects + count);
-    bool *written = (bool *)(loans + count);
-    for (ndpy_slot *slot = frame->slots; slot; slot = slot->next, i++) {
-        objects[i] = slot->object;
-        loans[i] = &slot->loan;
-        written[i] = slot->written;
-    }
     ndp_device_call device;
-    int status = ndp_device_call_begin(&device, plan->device, count ? objects[0] : NULL, (int)count,
-                                       objects, loans, written);
-    if (status == 0) {
-        const ndp_environment *outer = ndp_environment_swap(&device.environment);
-        status = run(self, plan, args, results);
-        ndp_environment_swap(outer);
-        if (ndp_device_call_end(&device, status == 0) < 0) {
-            ndp_drop_values(results, self->op->schema->signature.result_count);
-            status = -1;
-        }
-    }
-    if (count > FEW) PyMem_Free(memory);
-    return status;
+    if (ndp_device_call_begin(&device, plan->device, frame->slots) < 0) return -1;
+    const ndp_environment *outer = ndp_environment_swap(&device.environment);
+    const int status = run(self, plan, args, results);
+    ndp_environment_swap(outer);
+    if (ndp_device_call_end(&device, status == 0) == 0) return status;
+    ndp_drop_values(results, self->op->schema->signature.result_count);
+    return -1;
 }
 
 static int mark_written(const ndpy_slot *slot) {
-    if (slot->kind.route == NDPY_ROUTE_TORCH && ndpy_torch_bump_quickly(slot->object)) return 0;
-    return ndpy_mark_written(slot->object, slot->kind);
+    return slot->framework->mark_written ? slot->framework->mark_written(slot->object) : 0;
 }
 
 /* A kernel that fails may have written first, but one that was refused has not. */
@@ -201,7 +193,8 @@ static inline PyObject *result_object(const ndpy_frame *frame, PyObject *const *
                                       ndp_value *results, int32_t index) {
     const ndp_param *param = &frame->op->schema->signature.results[index];
     if (param->flags & NDP_PARAM_ALIAS) return Py_NewRef(objects[param->source]);
-    return ndpy_unbox_result(&results[index], frame->slots ? frame->slots->kind : (ndpy_kind){0});
+    const ndpy_framework *caller = frame->slots ? frame->slots->framework : &ndpy_own_framework;
+    return ndpy_unbox_result(&results[index], caller);
 }
 
 /* After a kernel has succeeded. The caller still drops the results. */
@@ -267,13 +260,14 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
                         self->list_scratch);
     const int status = box_arguments(self, &frame, slots, objects, args);
     const bool autograd =
-        NDP_UNLIKELY(frame.requires_grad) && status == 0 && needs_autograd(self, route, keys);
+        NDP_UNLIKELY(frame.differentiating) && status == 0 && needs_autograd(self, route, keys);
     PyObject *result = NULL;
     if (NDP_LIKELY(status == 0 && !autograd))
         result = dispatch(self, &frame, route, keys, objects, args);
     ndpy_frame_end(&frame);
     if (NDP_LIKELY(status <= 0 && !autograd)) return result;
-    return detour(object, autograd ? NDPY_DETOUR_AUTOGRAD : NDPY_DETOUR_TRACING, route, objects);
+    return autograd ? detour(object, frame.differentiating, NDPY_DETOUR_GRADIENT, route, objects)
+                    : detour(object, frame.tracing, NDPY_DETOUR_TRACE, route, objects);
 }
 
 static PyObject *vectorcall(PyObject *self, PyObject *const *given, size_t count,

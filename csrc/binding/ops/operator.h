@@ -2,8 +2,7 @@
 #ifndef NDP_BINDING_OPS_OPERATOR_H
 #define NDP_BINDING_OPS_OPERATOR_H
 
-#include <Python.h>
-
+#include "binding/base/framework.h"
 #include "dispatch/call.h"
 
 /* The first field of the Cython class, whose objects live as long as the process. */
@@ -29,9 +28,12 @@ PyObject *ndpy_operator_call(PyObject *self, ndp_route route, ndp_keyset keys, P
                              PyObject *names);
 
 /* Why a call leaves the dispatcher for the framework's own machinery. */
-typedef enum ndpy_detour { NDPY_DETOUR_AUTOGRAD, NDPY_DETOUR_TRACING } ndpy_detour;
+typedef enum ndpy_detour { NDPY_DETOUR_GRADIENT, NDPY_DETOUR_TRACE } ndpy_detour;
 
-/* Written in Cython. `args` is a list of every argument. */
-PyObject *ndpy_take_detour(PyObject *self, int detour, int route, PyObject *args);
+/* In operators.pxi; each asks the framework's hooks. `args` is a list of every argument, and
+   `tensors` of the framework's. */
+PyObject *ndpy_take_detour(PyObject *self, ndpy_framework *framework, int detour, int route,
+                           PyObject *args);
+int ndpy_is_recording(ndpy_framework *framework, PyObject *tensors);
 
 #endif

@@ -1,22 +1,5 @@
-# Operators. A call itself runs in operator.c; this is the class around it.
-
-include "ops/declarations.pxi"
-include "ops/keys.pxi"
-include "ops/schema.pxi"
-include "ops/libraries.pxi"
-include "ops/namespaces.pxi"
-include "ops/profile.pxi"
-
-
-cdef dict glue_modules = {}
-
-
-cdef object glue(str name):
-    """A module of the package that only some calls need, and that is imported for the first."""
-    module = glue_modules.get(name)
-    if module is None:
-        module = glue_modules[name] = __import__(f"ndport.{name}", fromlist=["*"])
-    return module
+# Operators. A call itself runs in operator.c; this is the class around it. The methods that need
+# Python code are added by the package.
 
 
 @cython.final
@@ -27,8 +10,9 @@ cdef class Operator:
     """
 
     cdef ndpy_operator state
-    cdef readonly dict _extras  # what autograd and tracing keep for each operator
-    cdef public object _in_graph  # what torch.compile records in its place, or None
+    cdef dict overloads
+    cdef public object _state  # None, or the OperatorState of ndport/_ops/state.py
+    cdef public object _in_graph  # None, or what a compiler of Python code records for a call
     cdef object __weakref__
 
     def __cinit__(self, token=None):
@@ -81,17 +65,8 @@ cdef class Operator:
         cdef int index = NDP_KEY_ANY if key is None else key_index(key)
         return bool(kernel_keys(self) >> index & 1)
 
-    def register_backward(self, backward, /):
-        """Sets backward(grads, args, results), which gives a gradient or None for each tensor
-        argument, for torch and JAX alike. Returns `backward`, so this is also a decorator."""
-        glue("_autograd").register_backward(self, backward)
+    def _note_backward(self):
         self.state.has_backward = True
-        return backward
-
-    def register_torch(self):
-        """Lets torch.compile and torch.export trace calls to this operator, and returns the torch
-        custom op that stands for it. The schema must declare the results."""
-        return glue("_tracing").register_torch(self)
 
     def _describe(self):
         return describe_schema(self.state.op.schema)
@@ -104,16 +79,13 @@ cdef class Operator:
     def __getattr__(self, name):
         # As properties, the first two would also be found on the class, and mislead inspect.
         if name == "__signature__":
-            return glue("_schema").schema_of(self).signature()
+            return self._signature()
         if name == "__name__":
             return self.name.partition("::")[2]
         return overload_of(self, name)
 
     def __repr__(self):
         return f"<ndport.Operator {self.name}>"
-
-    def __reduce__(self):
-        return glue("_by_name").find, (self.name, library_path(self.state.op.library))
 
     def __copy__(self):
         return self
@@ -141,7 +113,7 @@ cdef Operator operator_object(const ndp_op *op):
     if made is not None:
         return made
     made = Operator.__new__(Operator, operator_objects)
-    made._extras = {}
+    made.overloads = {}
     ndpy_operator_init(&made.state, op)
     return operator_objects.setdefault(<uintptr_t>op, made)
 
@@ -154,10 +126,20 @@ cdef int start_operators() except -1:
 start_operators()
 
 
-def _spell_call(function):
-    """Sets what Operator.__call__ looks like. A call itself still takes the type's slot."""
-    (<dict>(<PyTypeObject *>Operator).tp_dict)["__call__"] = function
-    PyType_Modified(<PyTypeObject *>Operator)
+def _add_method(type cls not None, str name not None, function):
+    """For __call__, this sets only what the attribute is. A call still takes the type's slot."""
+    function.__name__, function.__qualname__ = name, f"{cls.__name__}.{name}"
+    function.__module__ = "ndport"
+    (<dict>(<PyTypeObject *>cls).tp_dict)[name] = function
+    PyType_Modified(<PyTypeObject *>cls)
+
+
+def _name_and_path(x):
+    """What another process knows an Operator or a Namespace by, and its library's file or None."""
+    if type(x) is Operator:
+        return x.name, library_path((<Operator>x).state.op.library)
+    cdef Namespace space = x
+    return space.prefix.rstrip(":."), library_path(space.library) if space.library else None
 
 
 def find_op(name, /):
@@ -166,36 +148,17 @@ def find_op(name, /):
     return operator_object(op) if op else None
 
 
-cdef public object ndpy_take_detour(op, int detour, int route, args):
-    if detour == NDPY_DETOUR_AUTOGRAD:
-        return glue("_torch_autograd").call(op, args, route != NDP_ROUTE_CALL)
+cdef public object ndpy_take_detour(op, ndpy_framework *framework, int detour, int route, args):
+    if detour == NDPY_DETOUR_GRADIENT:
+        return hooks_of(framework).differentiate(op, args, route != NDP_ROUTE_CALL)
     if route != NDP_ROUTE_CALL:
         raise RuntimeError(
             f"{op.name}: call_with_key and redispatch cannot be traced; call the operator itself")
-    return glue("_tracing").call(op, args)
+    return hooks_of(framework).trace(op, args)
 
 
-cdef public int ndpy_torch_records(tensors) except -1:
-    return glue("_torch_modes").records(tensors)
-
-
-cdef public int ndpy_prove_torch_modes() except -1:
-    cdef uint64_t word
-    if ndpy_torch_included_keys(&word):
-        proof = glue("_torch_modes").prove(torch_included_keys, torch_bump)
-        if proof is not None:
-            ndpy_torch_trust_modes(proof)
-    return 0
-
-
-cdef object torch_included_keys():
-    cdef uint64_t word = 0
-    ndpy_torch_included_keys(&word)
-    return word
-
-
-cdef object torch_bump(tensor):
-    return ndpy_torch_bump(tensor)
+cdef public int ndpy_is_recording(ndpy_framework *framework, tensors) except -1:
+    return hooks_of(framework).records(tensors)
 
 
 cdef public int ndpy_op_read_dtype(x, DLDataType *out) except -1:

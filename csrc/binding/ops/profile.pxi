@@ -1,4 +1,4 @@
-# Handles on the Profile layer and on the exchange's copies, for ndport/_profile.py.
+# Handles on the Profile layer and on the exchange's copies, for ndport/_ops/profile.py.
 
 cdef object copy_listener = None
 

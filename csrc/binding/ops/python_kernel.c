@@ -30,44 +30,21 @@ void ndpy_settle_call(const ndp_error *error) {
     const bool same = error && exception && strstr(error->message, PyBytes_AS_STRING(message));
     Py_XDECREF(message);
     if (same) {
-        PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception,
-                      PyException_GetTraceback(exception));
+        ndpy_raise_again(exception);
         return;
     }
     Py_XDECREF(exception);
     if (error) ndpy_raise(error);
 }
 
-static ndp_status status_of(PyObject *exception) {
-    PyObject *const types[] = {
-        [NDP_VALUE_ERROR] = PyExc_ValueError,
-        [NDP_TYPE_ERROR] = PyExc_TypeError,
-        [NDP_BUFFER_ERROR] = PyExc_BufferError,
-        [NDP_MEMORY_ERROR] = PyExc_MemoryError,
-        [NDP_OVERFLOW_ERROR] = PyExc_OverflowError,
-        [NDP_INDEX_ERROR] = PyExc_IndexError,
-        [NDP_NOT_IMPLEMENTED_ERROR] = PyExc_NotImplementedError,
-    };
-    ndp_status status = NDP_VALUE_ERROR;
-    while (status < NDP_RUNTIME_ERROR && !PyErr_GivenExceptionMatches(exception, types[status]))
-        status++;
-    return status;
-}
-
 /* Turns the exception in flight into the call's error. It is kept only on a Python thread, as no
    other has a caller to raise it for. */
 static ndp_status fail_with_exception(ndp_call *call, bool keep) {
-    PyObject *type, *exception, *traceback;
-    PyErr_Fetch(&type, &exception, &traceback);
-    PyErr_NormalizeException(&type, &exception, &traceback);
-    if (traceback) PyException_SetTraceback(exception, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-
+    PyObject *exception = ndpy_take_exception();
     PyObject *words = PyObject_Str(exception);
     const char *text = words ? PyUnicode_AsUTF8(words) : NULL;
     PyErr_Clear();
-    const ndp_status status = ndp_call_fail(call, status_of(exception), "%s: %s",
+    const ndp_status status = ndp_call_fail(call, ndpy_status_of(exception), "%s: %s",
                                             Py_TYPE(exception)->tp_name, text ? text : "");
     Py_XDECREF(words);
     ndpy_settle_call(NULL);

@@ -18,7 +18,7 @@ extern _Atomic int ndpy_waiting_exceptions;
    describes; if `error` is NULL, forgets any that a native layer has handled. */
 void ndpy_settle_call(const ndp_error *error);
 
-/* Written in Cython. Gives ndpy_removed_kernel if the ticket is no longer good. */
+/* In libraries.pxi. Gives ndpy_removed_kernel if the ticket is no longer good. */
 #define ndpy_removed_kernel ((PyObject *)&PyCapsule_Type) /* no kernel returns that */
 PyObject *ndpy_invoke_kernel(uintptr_t ticket, const ndp_op *op, ndp_keyset keys_below,
                              PyObject *args);

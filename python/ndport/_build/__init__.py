@@ -14,7 +14,7 @@ from ndport._build import cache, inputs
 from ndport._build.compiler import Compiler
 
 if TYPE_CHECKING:
-    from ndport._operators import Namespace
+    from ndport._core import Namespace
 
 __all__ = ["get_include", "load_inline"]
 
@@ -54,7 +54,7 @@ def load_inline(
 
     Raises RuntimeError if there is no compiler, or with the compiler's message if the build fails.
     """
-    from ndport._operators import load_library
+    from ndport._ops.library import load_library
 
     with built(source, language, flags) as (compiler, result):
         linked = check_shared_libraries(compiler.words, result.inputs)

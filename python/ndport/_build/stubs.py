@@ -8,7 +8,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import ndport
-from ndport._schema import schema_of
+from ndport._ops.state import schema_of
 
 if TYPE_CHECKING:
     from ndport import Namespace, Operator

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from .findings import breach
 from .rules import Rule
 
-probe: Any = importlib.import_module("ndport._core")._probe()
+probe: Any = importlib.import_module("ndport._check._probe")
 
 VERSION = (1, 3)
 CPU = (1, 0)

@@ -1,6 +1,9 @@
 """Help for testing your own operators, and your own library's DLPack support."""
 
-from ._conformance import *
-from ._operators import *
+from ndport.testing._conformance import assert_dlpack_conforms
+from ndport.testing._operators import assert_no_kernel, assert_no_op, dummy_tensor
 
 __all__ = ["assert_dlpack_conforms", "assert_no_kernel", "assert_no_op", "dummy_tensor"]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # so that a pickle names no private module

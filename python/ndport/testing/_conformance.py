@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from ndport._check.report import describe
 from ndport._check.runner import DEFAULT_TIMEOUT, check, matches
 
-__all__ = ["assert_dlpack_conforms"]
-
 
 def assert_dlpack_conforms(
     target: str,

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ndport._arrays import NDArray, from_pointer, placeholder
-from ndport._core import _with_any_keys
-from ndport._operators import DispatchKey, DispatchKeySet, Operator, find_op
+from ndport._core import NDArray, Operator, _with_any_keys, find_op, from_pointer, placeholder
+from ndport._ops.keys import DispatchKey, DispatchKeySet
 
 if TYPE_CHECKING:
-    from ndport._keys import _KeyLike, _KeysLike
-
-__all__ = ["assert_no_kernel", "assert_no_op", "dummy_tensor"]
+    from ndport._ops.keys import _KeyLike, _KeysLike
 
 
 def dummy_tensor(*keys: _KeysLike, dtype: Any = "float32") -> NDArray:

@@ -1,0 +1,144 @@
+# from_dlpack, asarray, convert and __dlpack__, once entry_points.c has sorted their arguments.
+
+cdef extern from "binding/array/entry_points.h":
+    object ndpy_exchange(object x, const char *name, const ndpy_needs *needs)
+    object ndpy_entry_point(int index, object module)
+    object ndpy_dlpack_method(object array_type)
+
+from_dlpack, asarray, convert = [ndpy_entry_point(i, sys.modules[__name__]) for i in range(3)]
+
+
+cdef inline int parse_copy(copy) except -1:
+    if copy is None:
+        return NDPY_COPY_IF_NEEDED
+    if copy is not True and copy is not False and copy not in (0, 1):
+        raise TypeError(f"copy is {copy!r}, expected None, True or False")
+    return NDPY_COPY_ALWAYS if copy else NDPY_COPY_NEVER
+
+
+cdef inline int parse_needs(ndpy_needs *needs, dtype, device, order, copy,
+                            assume_writable) except -1:
+    memset(needs, 0, sizeof(ndpy_needs))
+    needs.target = &ndpy_own_framework
+    if dtype is not None:
+        needs.dtype = parse_dtype(dtype)
+    if device is not None:
+        needs.device = parse_device(device)
+        needs.has_device = True
+    needs.order = parse_order(order)
+    needs.copy = <ndpy_copy_rule>parse_copy(copy)
+    needs.assume_writable = <bint>assume_writable
+    return 0
+
+
+cdef public object ndpy_from_dlpack(x, device, copy, stream, require_alignment, require_contiguous,
+                                    assume_writable):
+    cdef ndp_loan loan
+    cdef ndpy_needs needs
+    cdef ndp_requirements requirements
+    cdef ndp_error error
+    cdef ndpy_source source = ndpy_source(
+        <PyObject *>x, "x", NDPY_CAPSULES | NDPY_IMPORTING | NDPY_REFUSE_DUALS, NULL, False)
+    parse_needs(&needs, None, device, None, copy, assume_writable)
+    requirements.alignment = parse_alignment(require_alignment, "require_alignment")
+    requirements.contiguous = <bint>require_contiguous
+    # With device=, the stream is that device's, and so not the producer's concern.
+    if stream is not None and needs.has_device:
+        ndpy_device_check_stream(needs.device, stream)
+    elif stream is not None:
+        source.stream = <PyObject *>stream
+    ndpy_read_source(&source, ndpy_reader_of(Py_TYPE(x)), &loan)
+    try:
+        check(ndp_check_has_storage(&loan.array, "x", &error), &error)
+        # The producer's memory is only checked. A copy is made to meet the requirements.
+        if not source.unresolved and ndpy_obstacle(&loan, &needs) == NULL:
+            check(ndp_check_requirements(&loan.array, &requirements, &error), &error)
+        needs.order = ord("C") if requirements.contiguous else 0
+        needs.alignment = requirements.alignment
+        ndpy_satisfy(&loan, &needs, &source)
+        if stream is not None:
+            ndpy_device_adopt(&loan, stream)
+        return ndpy_wrap_loan(&loan)
+    finally:
+        ndpy_loan_end(&loan)
+
+
+cdef bint fits_already(x, const ndpy_needs *needs) except -1:
+    """Whether `x` is the target's own kind of array, which it can always take, and as asked for."""
+    cdef ndp_loan loan
+    cdef ndpy_needs asked = needs[0]
+    cdef const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x))
+    if reader.framework != needs.target or needs.copy == NDPY_COPY_ALWAYS:
+        return False
+    if not (needs.dtype.lanes or needs.order or needs.has_device or needs.alignment
+            or needs.assume_writable):
+        return True
+    if ndpy_read(x, reader, NDPY_ALLOW_GRAD, NULL, &loan) != NDPY_READ:
+        return False
+    ndpy_loan_end(&loan)
+    asked.target = &ndpy_own_framework
+    if needs.assume_writable and loan.array.flags & NDP_F_READONLY:
+        if not reader.traits & NDPY_IMMUTABLE:
+            return False
+    return ndpy_obstacle(&loan, &asked) == NULL
+
+
+cdef public object ndpy_asarray(x, dtype, device, order, align, copy, assume_writable):
+    cdef ndpy_needs needs
+    parse_needs(&needs, dtype, device, order, copy, assume_writable)
+    needs.alignment = parse_alignment(align, "align")
+    return x if type(x) is NDArray and fits_already(x, &needs) else ndpy_exchange(x, "x", &needs)
+
+
+cdef ndpy_framework *parse_target(to) except NULL:
+    cdef ndpy_framework *target
+    cls = to if isinstance(to, type) else type(to)
+    if isinstance(to, str):
+        target = ndpy_framework_named(to)
+    else:
+        target = ndpy_reader_of(<PyTypeObject *>cls).framework
+    if target and (target.write or target == &ndpy_own_framework):
+        return target
+    names = []
+    target = ndpy_frameworks
+    while target:
+        if target.name and (target.write or target == &ndpy_own_framework):
+            names.append(repr(<object>target.name))
+        target = target.next
+    if isinstance(to, str):
+        raise ValueError(f"to is {to!r}, expected one of {', '.join(names)}")
+    raise TypeError(
+        f"to: there is no way to make a {cls.__qualname__}; expected {', '.join(names)}, or an "
+        "array or type of one of those kinds or with a DLPack exchange table")
+
+
+cdef public object ndpy_convert(x, to, dtype, order, copy, assume_writable):
+    cdef ndpy_needs needs
+    parse_needs(&needs, dtype, None, order, copy, assume_writable)
+    needs.target = parse_target(to)
+    return x if fits_already(x, &needs) else ndpy_exchange(x, "x", &needs)
+
+
+cdef bint wants_versioned(max_version) except -1:
+    if max_version is None:
+        return False
+    if not isinstance(max_version, tuple) or len(<tuple>max_version) != 2:
+        raise TypeError(f"max_version is {max_version!r}, expected None or a (major, minor) tuple")
+    return parse_integer((<tuple>max_version)[0], "max_version") >= DLPACK_MAJOR_VERSION
+
+
+cdef public object ndpy_dlpack(array, stream, max_version, device, copy):
+    cdef ndp_loan loan
+    cdef ndpy_needs needs
+    cdef bint versioned = wants_versioned(max_version)
+    parse_needs(&needs, None, device, None, copy, False)
+    needs.packed = not versioned and needs.copy == NDPY_COPY_ALWAYS
+    ndpy_snapshot(array, &loan)
+    try:
+        if needs.has_device or needs.copy == NDPY_COPY_ALWAYS:
+            ndpy_satisfy(&loan, &needs, NULL)
+        if stream is not None or loan.array.tensor.device.device_type != kDLCPU:
+            ndpy_device_exporting(&loan, stream)
+        return ndpy_export_capsule(&loan.array, versioned, loan.array.flags & NDP_F_COPIED)
+    finally:
+        ndpy_loan_end(&loan)

@@ -1,0 +1,178 @@
+#include "binding/array/entry_points.h"
+
+#include "binding/protocols/capsule.h"
+
+enum { MOST_OPTIONS = 6 };
+enum { DLPACK_MODE = NDPY_CAPSULES | NDPY_REFUSE_DUALS };
+enum { ANY_MODE = DLPACK_MODE | NDPY_INTERFACES | NDPY_VALUES };
+
+/* Positional-only arguments, then keyword-only options. */
+typedef struct signature {
+    const char *function;
+    Py_ssize_t positional;
+    const char *options[MOST_OPTIONS + 1];
+    PyObject *interned[MOST_OPTIONS + 1];
+} signature;
+
+static signature signatures[] = {
+    {"from_dlpack", 1,
+     .options = {"device", "copy", "stream", "require_alignment", "require_contiguous",
+                 "assume_writable"}},
+    {"asarray", 1, .options = {"dtype", "device", "order", "align", "copy", "assume_writable"}},
+    {"convert", 2, .options = {"dtype", "order", "copy", "assume_writable"}},
+    {"__dlpack__", 0, .options = {"stream", "max_version", "dl_device", "copy"}},
+};
+static PyObject *zero, *one;
+
+NDP_COLD static int find_option(const signature *self, PyObject *name) {
+    for (int i = 0; self->options[i]; i++)
+        if (PyUnicode_Compare(self->interned[i], name) == 0) return i;
+    PyErr_Format(PyExc_TypeError, "%s() got an unexpected keyword argument %R", self->function,
+                 name);
+    return -1;
+}
+
+/* Puts the options that are given in place of their defaults in `values`. */
+static inline int parse(const signature *self, PyObject *const *args, Py_ssize_t count,
+                        PyObject *keywords, PyObject **values) {
+    if (NDP_UNLIKELY(count != self->positional)) {
+        PyErr_Format(PyExc_TypeError, "%s() takes exactly %zd positional argument%s (%zd given)",
+                     self->function, self->positional, self->positional == 1 ? "" : "s", count);
+        return -1;
+    }
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+        PyObject *name = PyTuple_GET_ITEM(keywords, i);
+        int at = 0;
+        while (self->interned[at] != name && self->interned[at]) at++;
+        if (NDP_UNLIKELY(!self->interned[at]) && (at = find_option(self, name)) < 0) return -1;
+        values[at] = args[count + i];
+    }
+    return 0;
+}
+
+/* An NDArray, with nothing asked of it. Most loans then need no look from ndpy_satisfy. */
+static inline PyObject *import(PyObject *x, unsigned mode) {
+    static const ndpy_needs nothing = {.target = &ndpy_own_framework};
+    ndpy_source source = {x, "x", mode | NDPY_IMPORTING, NULL, false};
+    const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
+    ndp_loan loan;
+    if (!reader || ndpy_read_source(&source, reader, &loan) < 0) return NULL;
+    const bool ready =
+        !source.unresolved && !(loan.array.flags & NDP_F_RAW) && !PyCapsule_CheckExact(x);
+    PyObject *result = NDP_LIKELY(ready) || ndpy_satisfy(&loan, &nothing, &source) == 0
+                           ? ndpy_wrap_loan(&loan)
+                           : NULL;
+    ndpy_loan_end(&loan);
+    return result;
+}
+
+static inline PyObject *exchange(PyObject *x, const ndpy_reader *reader, const char *name,
+                                 const ndpy_needs *needs) {
+    ndpy_source source = {x, name, ANY_MODE | (needs->target->write ? 0 : NDPY_IMPORTING), NULL,
+                          false};
+    ndp_loan loan;
+    if (ndpy_read_source(&source, reader, &loan) < 0) return NULL;
+    PyObject *result =
+        ndpy_satisfy(&loan, needs, &source) < 0 ? NULL : ndpy_write(&loan, needs->target);
+    ndpy_loan_end(&loan);
+    return result;
+}
+
+PyObject *ndpy_exchange(PyObject *x, const char *name, const ndpy_needs *needs) {
+    const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
+    return reader ? exchange(x, reader, name, needs) : NULL;
+}
+
+static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords) {
+    if (count == 1 && !keywords && !Py_IS_TYPE(args[0], ndpy_array_type))
+        return import(args[0], DLPACK_MODE);
+    PyObject *v[] = {Py_None, Py_None, Py_None, zero, Py_False, Py_False};
+    if (parse(&signatures[0], args, count, keywords, v) < 0) return NULL;
+    return ndpy_from_dlpack(args[0], v[0], v[1], v[2], v[3], v[4], v[5]);
+}
+
+static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords) {
+    if (count == 1 && !keywords)
+        return Py_IS_TYPE(args[0], ndpy_array_type) ? Py_NewRef(args[0])
+                                                    : import(args[0], ANY_MODE);
+    PyObject *v[] = {Py_None, Py_None, Py_None, zero, Py_None, Py_False};
+    if (parse(&signatures[1], args, count, keywords, v) < 0) return NULL;
+    return ndpy_asarray(args[0], v[0], v[1], v[2], v[3], v[4], v[5]);
+}
+
+static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords) {
+    if (count == 2 && !keywords && PyUnicode_CheckExact(args[1])) {
+        const ndpy_needs needs = {.target = ndpy_framework_named(args[1])};
+        if (NDP_LIKELY(needs.target && needs.target->write)) {
+            const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(args[0]));
+            if (!reader) return NULL;
+            return reader->framework == needs.target ? Py_NewRef(args[0])
+                                                     : exchange(args[0], reader, "x", &needs);
+        }
+    }
+    PyObject *v[] = {Py_None, Py_None, Py_None, Py_False};
+    if (parse(&signatures[2], args, count, keywords, v) < 0) return NULL;
+    return ndpy_convert(args[0], args[1], v[0], v[1], v[2], v[3]);
+}
+
+static PyObject *dlpack(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                        PyObject *keywords) {
+    PyObject *v[] = {Py_None, Py_None, Py_None, Py_None};
+    if (parse(&signatures[3], args, count, keywords, v) < 0) return NULL;
+    const ndp_array *array = ((ndpy_object *)self)->array;
+    bool plain = v[0] == Py_None && v[2] == Py_None && v[3] == Py_None &&
+                 PyTuple_CheckExact(v[1]) && PyTuple_GET_SIZE(v[1]) == 2 &&
+                 PyTuple_GET_ITEM(v[1], 0) == one && array->tensor.device.device_type == kDLCPU;
+#ifdef Py_GIL_DISABLED
+    plain &= array->dynamism == NDP_STATIC; /* or else it needs a snapshot */
+#endif
+    return plain ? ndpy_export_capsule(array, true, false)
+                 : ndpy_dlpack(self, v[0], v[1], v[2], v[3]);
+}
+
+#define FUNCTION(function) (PyCFunction)(void (*)(void)) function, METH_FASTCALL | METH_KEYWORDS
+
+static PyMethodDef definitions[] = {
+    {"from_dlpack", FUNCTION(from_dlpack),
+     "from_dlpack($module, x, /, *, device=None, copy=None, stream=None, require_alignment=0, "
+     "require_contiguous=False, assume_writable=False)\n--\n\n"
+     "An NDArray on the memory of a DLPack producer, or of a raw capsule.\n\n"
+     "copy=None shares when that is safe and otherwise copies, True always copies, and False\n"
+     "shares or raises CopyRequiredError. stream is the consumer's. The two require_ arguments\n"
+     "only check, and raise ValueError. assume_writable is your word that read-only memory may\n"
+     "be written."},
+    {"asarray", FUNCTION(asarray),
+     "asarray($module, x, /, *, dtype=None, device=None, order=None, align=0, copy=None, "
+     "assume_writable=False)\n--\n\n"
+     "An NDArray from any array, buffer, array interface, Python scalar or nested sequence.\n\n"
+     "dtype, device, order (\"C\" or \"F\") and align say what you need; x is copied, once, only\n"
+     "if it does not meet them. copy and assume_writable are as in from_dlpack()."},
+    {"convert", FUNCTION(convert),
+     "convert($module, x, to, /, *, dtype=None, order=None, copy=None, "
+     "assume_writable=False)\n--\n\n"
+     "x as another framework's array, on the same memory where that is safe.\n\n"
+     "x is anything that asarray() takes. to is \"numpy\", \"torch\", \"jax\", \"ndport\", or an\n"
+     "array or array type of the wanted kind. An x that already fits is returned itself."},
+    {"__dlpack__", FUNCTION(dlpack),
+     "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
+     "Exports a DLPack capsule: a versioned one if max_version is at least (1, 0)."},
+};
+
+static int intern_constants(signature *self) {
+    for (int i = 0; self->options[i]; i++)
+        if (!(self->interned[i] = PyUnicode_InternFromString(self->options[i]))) return -1;
+    return (zero = PyLong_FromLong(0)) && (one = PyLong_FromLong(1)) ? 0 : -1;
+}
+
+PyObject *ndpy_entry_point(int index, PyObject *module) {
+    if (intern_constants(&signatures[index]) < 0) return NULL;
+    return PyCFunction_New(&definitions[index], module);
+}
+
+PyObject *ndpy_dlpack_method(PyObject *array_type) {
+    if (intern_constants(&signatures[3]) < 0) return NULL;
+    return PyDescr_NewMethod((PyTypeObject *)array_type, &definitions[3]);
+}

@@ -1,0 +1,236 @@
+# The factories. Each fills in an ndp_spec, which the core validates.
+
+cdef DLDataType FLOAT32 = DLDataType(kDLFloat, 32, 1)
+
+
+cdef int parse_dim_order(ndp_spec *spec, dim_order, uint8_t *out) except -1:
+    cdef int64_t values[NDP_MAX_DIMS]
+    cdef ndp_error error
+    cdef int count = parse_integers(dim_order, "dim_order", values)
+    spec.dim_order = out
+    return check(ndp_parse_order(spec.ndim, count, values, "dim_order", out, &error), &error)
+
+
+@cython.final
+@cython.internal
+cdef class Layout:
+    """A spec on the CPU, with the arrays that it points to."""
+
+    cdef ndp_spec spec
+    cdef int64_t shape[NDP_MAX_DIMS]
+    cdef int64_t strides[NDP_MAX_DIMS]
+    cdef uint8_t dim_order[NDP_MAX_DIMS]
+
+    def __cinit__(self, shape, dtype, strides, dim_order, dynamism):
+        self.spec.ndim = parse_integers(shape, "shape", self.shape)
+        self.spec.shape = self.shape
+        self.spec.dtype = parse_dtype(dtype)
+        self.spec.device = NDP_CPU
+        self.spec.dynamism = <ndp_dynamism>parse_dynamism(dynamism)
+        if strides is not None:
+            if parse_integers(strides, "strides", self.strides) != self.spec.ndim:
+                raise ValueError(f"strides is {strides}, expected one for each axis of {shape}")
+            self.spec.strides = self.strides
+        if dim_order is not None:
+            parse_dim_order(&self.spec, dim_order, self.dim_order)
+
+
+cdef int apply_options(ndp_spec *spec, options) except -1:
+    if not isinstance(options, (TensorAxes, TensorOptions)):
+        raise TypeError(f"options: expected TensorOptions or TensorAxes, got {type_name(options)}")
+    dtype, device, layout, requires_grad = (<_Axes>options).fields
+    if layout not in (None, "strided") or requires_grad:
+        raise ValueError(
+            f"options is {options!r}, but ndport makes only strided arrays without gradients")
+    if dtype is not None:
+        spec.dtype = parse_dtype(dtype)
+    if device is not None:
+        spec.device = parse_device(device)
+    return 0
+
+
+cdef object new_array(shape, dtype, device, options, dim_order, dynamism, align, bint zeroed,
+                      NDArray like):
+    """Arguments override the options, and those override `like` or the defaults."""
+    cdef ndp_spec spec
+    cdef ndp_array *array
+    cdef int64_t extents[NDP_MAX_DIMS]
+    cdef uint8_t order[NDP_MAX_DIMS]
+    memset(&spec, 0, sizeof(spec))
+    spec.ndim = parse_integers(shape, "shape", extents)
+    spec.shape = extents
+    spec.dtype = FLOAT32 if like is None else like.array.tensor.dtype
+    spec.device = NDP_CPU if like is None else like.array.tensor.device
+    if options is not None:
+        apply_options(&spec, options)
+    if dtype is not None:
+        spec.dtype = parse_dtype(dtype)
+    if device is not None:
+        spec.device = parse_device(device)
+    if dim_order is not None:
+        parse_dim_order(&spec, dim_order, order)
+    spec.dynamism = <ndp_dynamism>parse_dynamism(dynamism)
+    spec.alignment = parse_alignment(align, "align")
+    spec.zeroed = zeroed
+    ndpy_drain()
+    ndpy_allocate(&spec, &array)
+    return ndpy_wrap_new(array)
+
+
+cdef object filled(NDArray array, value):
+    """Sets every scalar to `value`, which passes the rule of a dtype= argument."""
+    cdef NDArray scalars = scalars_of(array)
+    cdef ndpy_needs needs
+    parse_needs(&needs, scalars.dtype, None, None, None, False)
+    copyto(scalars, ndpy_exchange(value, "fill_value", &needs))
+    return array
+
+
+def empty(shape, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
+          align=64):
+    """A new array whose values are not set.
+
+    dtype and device override options, and default to float32 and "cpu". dim_order lists the axes
+    from the outermost in memory. dynamism says what resize() may do.
+    """
+    return new_array(shape, dtype, device, options, dim_order, dynamism, align, False, None)
+
+
+def zeros(shape, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
+          align=64):
+    """A new array of zero bits. The arguments are those of empty().
+
+    That is the value 0 in every dtype but float8_e8m0fnu, which has none and gets its smallest.
+    """
+    return new_array(shape, dtype, device, options, dim_order, dynamism, align, True, None)
+
+
+def ones(shape, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
+         align=64):
+    """A new array of ones. The arguments are those of empty()."""
+    return filled(new_array(shape, dtype, device, options, dim_order, dynamism, align, False, None),
+                  True)
+
+
+def full(shape, fill_value, dtype=None, *, device=None, options=None, dim_order=None,
+         dynamism="bounded", align=64):
+    """A new array filled with fill_value. The other arguments are those of empty()."""
+    return filled(new_array(shape, dtype, device, options, dim_order, dynamism, align, False, None),
+                  fill_value)
+
+
+cdef object new_like(x, dtype, device, options, dim_order, dynamism, align, bint zeroed):
+    cdef ndp_loan loan
+    cdef ndpy_needs needs
+    # Only the layout is read, so gradients are no concern.
+    cdef ndpy_source source = ndpy_source(
+        <PyObject *>x, "x", NDPY_INTERFACES | NDPY_VALUES | NDPY_CAPSULES | NDPY_ALLOW_GRAD, NULL,
+        False)
+    cdef NDArray like
+    parse_needs(&needs, None, None, None, None, False)
+    ndpy_read_source(&source, ndpy_reader_of(Py_TYPE(x)), &loan)
+    try:
+        ndpy_satisfy(&loan, &needs, &source)
+        like = x if type(x) is NDArray else ndpy_wrap_loan(&loan)
+    finally:
+        ndpy_loan_end(&loan)
+    if dim_order is None and ndp_is_dense(like.array):
+        dim_order = like.dim_order
+    return new_array(like.shape, dtype, device, options, dim_order, dynamism, align, zeroed, like)
+
+
+def empty_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
+               align=64):
+    """empty(), with the shape, dtype and device of any array, and its dim order if it is dense."""
+    return new_like(x, dtype, device, options, dim_order, dynamism, align, False)
+
+
+def zeros_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
+               align=64):
+    """empty_like(), filled with zeros."""
+    return new_like(x, dtype, device, options, dim_order, dynamism, align, True)
+
+
+def ones_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",
+              align=64):
+    """empty_like(), filled with ones."""
+    return filled(new_like(x, dtype, device, options, dim_order, dynamism, align, False), True)
+
+
+def full_like(x, /, fill_value, dtype=None, *, device=None, options=None, dim_order=None,
+              dynamism="bounded", align=64):
+    """empty_like(), filled with fill_value."""
+    return filled(new_like(x, dtype, device, options, dim_order, dynamism, align, False),
+                  fill_value)
+
+
+def placeholder(shape, dtype, *, device="cpu"):
+    """An array with a shape, a dtype and a device, but no memory, for inferring shapes."""
+    cdef Layout layout = Layout(shape, dtype, None, None, "bounded")
+    cdef ndp_array *array
+    layout.spec.device = parse_device(device)
+    layout.spec.flags = NDP_F_PLACEHOLDER
+    ndpy_allocate(&layout.spec, &array)
+    return ndpy_wrap_new(array)
+
+
+cdef object wrap_memory(const ndp_spec *spec, ndp_loan *loan, void *data, owner):
+    cdef ndp_array *array
+    cdef ndp_error error
+    if owner is not None:
+        hold(loan, owner)
+    cdef ndp_status status = ndp_spec_wrap(spec, loan, data, &array, &error)
+    ndpy_loan_end(loan)
+    check(status, &error)
+    return ndpy_wrap_new(array)
+
+
+def from_buffer(buffer, shape, dtype, *, offset=0, strides=None, dim_order=None,
+                dynamism="bounded"):
+    """An array on the bytes of a contiguous buffer, from offset (in bytes) on. Never copies.
+
+    The buffer may be larger than needed. The array is read-only if the buffer is.
+    """
+    cdef Layout layout = Layout(shape, dtype, strides, dim_order, dynamism)
+    cdef int64_t start = parse_integer(offset, "offset")
+    cdef ndp_loan loan
+    cdef ndp_error error
+    memory = contiguous_memory(buffer, "buffer")
+    cdef const Py_buffer *view = PyMemoryView_GET_BUFFER(memory)
+    layout.spec.flags = NDP_F_READONLY if view.readonly else 0
+    check(ndp_spec_describe(&layout.spec, &loan, &error), &error)
+    check_fits_buffer(&loan.array, start, view.len)
+    return wrap_memory(&layout.spec, &loan, <char *>view.buf + start, memory)
+
+
+cdef void run_deleter(void *context, void *address) noexcept with gil:
+    # The caller holds the GIL. An exception is reported as unraisable.
+    cdef tuple held = <tuple>context
+    Py_DECREF(held)
+    held[0](<uintptr_t>address)
+
+
+def from_pointer(address, shape, dtype, *, strides=None, dim_order=None, device="cpu",
+                 readonly=False, owner=None, deleter=None, dynamism="bounded"):
+    """An array on the memory at address, which the caller vouches for.
+
+    owner is kept alive, and deleter(address) is called exactly once, after the last view or
+    export has gone. If this function raises, the memory is still the caller's.
+    """
+    cdef Layout layout = Layout(shape, dtype, strides, dim_order, dynamism)
+    cdef ndp_loan loan
+    cdef ndp_error error
+    cdef void *data = parse_address(address, "address")
+    if deleter is not None and not callable(deleter):
+        raise TypeError(f"deleter: expected a callable, got {type_name(deleter)}")
+    layout.spec.device = parse_device(device)
+    layout.spec.flags = NDP_F_READONLY if readonly else 0
+    check(ndp_spec_describe(&layout.spec, &loan, &error), &error)
+    loan.stream = ndp_stream_current(layout.spec.device)
+    cdef NDArray array = wrap_memory(&layout.spec, &loan, data,
+                                     owner if deleter is None else (deleter, owner))
+    if deleter is not None:
+        # Armed only now that nothing can fail.
+        array.array.storage.owner.release = run_deleter
+        array.array.storage.owner.data = data
+    return array

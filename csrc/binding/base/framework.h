@@ -1,0 +1,116 @@
+/* A framework: all that ndport knows of one array library. It lives as long as the process.
+
+   Its functions need the GIL unless they say otherwise, and any but `claims` may be NULL. */
+#ifndef NDP_BINDING_BASE_FRAMEWORK_H
+#define NDP_BINDING_BASE_FRAMEWORK_H
+
+#include "binding/base/object.h"
+#include "core/factory.h"
+
+typedef struct ndpy_framework ndpy_framework;
+
+/* A reader's traits. */
+enum {
+    NDPY_ALWAYS_ON_CPU = 1, /* so a call may skip what ndpy_read does about devices */
+    NDPY_ON_CURRENT_STREAM =
+        2,                   /* asked for no stream, it is ready on the framework's current one */
+    NDPY_IGNORES_STREAM = 4, /* it does not pass `stream` on to the producer */
+    NDPY_IMMUTABLE = 8,      /* no array of the type can be written, whatever is assumed */
+    NDPY_MAY_BE_NUMBER = 16, /* no array: __index__ or __float__ loses nothing */
+    NDPY_IS_BOOL = 32
+};
+
+/* How the objects of some types are read. It lives as long as the process. */
+typedef struct ndpy_reader {
+    ndpy_framework *framework;
+    /* Fills in a started loan, which the caller ends whatever the outcome. `stream` is the
+       consumer's, or NULL. */
+    int (*read)(PyObject *x, ndp_loan *loan, unsigned mode, PyObject *stream,
+                const struct ndpy_reader *self);
+    uint32_t traits;
+    uint32_t cache_index; /* the type cache's; starts as 0 */
+} ndpy_reader;
+
+/* What a framework's arrays can be. Anything else is copied on the way to it, or refused. */
+enum {
+    NDPY_ACCEPTS_READONLY = 1,
+    NDPY_ACCEPTS_NEGATIVE_STRIDES = 2,
+    NDPY_ACCEPTS_GAPS = 4,      /* any strides that are not dense in some dim order */
+    NDPY_ACCEPTS_UNALIGNED = 8, /* to the item size */
+    NDPY_ACCEPTS_PADDED = 16,   /* a byte for each element of fewer than 8 bits */
+    NDPY_ACCEPTS_PACKED = 32,
+    NDPY_ACCEPTS_DEVICES = 64, /* memory that the host cannot read */
+    NDPY_ACCEPTS_PINNED = 128, /* pinned and managed memory as such; else it passes for the CPU's */
+    NDPY_ACCEPTS_ALL = 255
+};
+
+struct ndpy_framework {
+    PyObject *name;    /* interned; what convert() and the hooks know it by, or NULL */
+    const char *title; /* in messages */
+
+    /* Sets `*out` if the type is this framework's. Must not import the library. */
+    int (*claims)(const ndpy_framework *self, PyObject *type, ndpy_reader **out);
+
+    /* For an object that was NDPY_UNRESOLVED: a tuple of why and what to pass instead; and
+       a new array of its values. `wanted` has 0 lanes if any dtype will do. */
+    PyObject *(*why_unresolved)(PyObject *x);
+    PyObject *(*resolve)(PyObject *x, DLDataType wanted);
+
+    /* Its array on a loan that it accepts, which the caller still ends. NULL means an NDArray. */
+    PyObject *(*write)(const ndpy_framework *self, ndp_loan *loan);
+    int (*check_dtype)(const ndpy_framework *self, DLDataType dtype);
+    uint32_t accepts;
+    uint16_t alignment, device_alignment; /* in bytes, or 0 */
+
+    const DLPackExchangeAPI *table; /* or NULL */
+
+    /* The native handle of its current stream. */
+    int (*current_stream)(const ndpy_framework *self, DLDevice device, void **handle);
+
+    /* A result from its own allocator, ready on `stream`. With or without the GIL. */
+    ndp_status (*allocate_result)(const ndpy_framework *self, const ndp_spec *spec, void *stream,
+                                  ndp_array **out, ndp_error *error);
+
+    /* Tells it that `x` has been written to. */
+    int (*mark_written)(PyObject *x);
+
+    /* False if no tracer can be watching calls on its plain arrays; else hooks.records is asked. */
+    bool (*may_record)(void);
+
+    /* Each gives 1 if `x` is its own spelling of a dtype or a device, and else 0. */
+    int (*parse_dtype)(PyObject *x, DLDataType *out);
+    int (*parse_device)(PyObject *x, DLDevice *out);
+
+    /* The TensorAxes of an array that reading could refuse, or None to have it read. */
+    PyObject *(*axes)(const ndpy_framework *self, PyObject *x);
+
+    /* For show_config, once the library is imported: a str that says how it is read. */
+    PyObject *(*describe_reader)(void);
+
+    /* Its module in ndport/_frameworks, for all that is not hot: tracing, gradients, advice in
+       errors. It is loaded when first needed; see hooks_of. */
+    PyObject *hooks;
+
+    ndpy_framework *next;
+};
+
+/* One tensor of an operator call. */
+typedef struct ndpy_slot {
+    struct ndpy_slot *next;
+    PyObject *object;
+    ndpy_framework *framework;
+    bool written;
+    ndp_loan loan;
+} ndpy_slot;
+
+/* Every framework, the newest first, which is the order in which they may claim a type. */
+extern _Atomic(ndpy_framework *) ndpy_frameworks;
+
+/* NDArray's. */
+extern ndpy_framework ndpy_own_framework;
+extern ndpy_reader ndpy_own_reader;
+
+/* The framework with this name, a str, or NULL with no exception. */
+ndpy_framework *ndpy_framework_named(PyObject *name);
+
+#endif

@@ -1,0 +1,87 @@
+# The descriptor of framework.h, and what every framework needs to recognise its types.
+
+cdef extern from "binding/base/framework.h":
+    ctypedef bint c_bool "bool"
+    enum:
+        NDPY_ALWAYS_ON_CPU, NDPY_ON_CURRENT_STREAM, NDPY_IGNORES_STREAM, NDPY_MAY_BE_NUMBER
+        NDPY_IS_BOOL, NDPY_ACCEPTS_READONLY, NDPY_ACCEPTS_NEGATIVE_STRIDES, NDPY_ACCEPTS_GAPS
+        NDPY_ACCEPTS_UNALIGNED, NDPY_ACCEPTS_PADDED, NDPY_ACCEPTS_PACKED, NDPY_ACCEPTS_DEVICES
+        NDPY_ACCEPTS_PINNED, NDPY_ACCEPTS_ALL, NDPY_IMMUTABLE
+    ctypedef struct ndpy_framework
+    ctypedef struct ndpy_reader:
+        ndpy_framework *framework
+        int (*read)(object, ndp_loan *, unsigned, PyObject *, const ndpy_reader *) except -1
+        uint32_t traits
+        uint32_t cache_index
+    ctypedef struct ndpy_framework:
+        PyObject *name
+        const char *title
+        int (*claims)(const ndpy_framework *, object, ndpy_reader **) except -1
+        object (*why_unresolved)(object)
+        object (*resolve)(object, DLDataType)
+        object (*write)(const ndpy_framework *, ndp_loan *)
+        int (*check_dtype)(const ndpy_framework *, DLDataType) except -1
+        uint32_t accepts
+        uint16_t alignment
+        uint16_t device_alignment
+        const DLPackExchangeAPI *table
+        int (*current_stream)(const ndpy_framework *, DLDevice, void **) except -1
+        int (*mark_written)(object) except -1
+        c_bool (*may_record)() noexcept
+        int (*parse_dtype)(object, DLDataType *) except -1
+        int (*parse_device)(object, DLDevice *) except -1
+        object (*axes)(const ndpy_framework *, object)
+        object (*describe_reader)()
+        PyObject *hooks
+        ndpy_framework *next
+    ndpy_framework *ndpy_frameworks
+    ndpy_framework ndpy_own_framework
+    ndpy_framework *ndpy_framework_named(object name)
+
+
+cdef object load_hooks = None, load_library_of = None
+
+
+def _set_loaders(hooks, library_of):
+    """hooks(name) gives a framework's hooks. library_of(cls) adds the framework of a type that
+    none has claimed, if there is a file for it."""
+    global load_hooks, load_library_of
+    load_hooks, load_library_of = hooks, library_of
+
+
+cdef object hooks_of(ndpy_framework *framework):
+    if framework.hooks == NULL:
+        hooks = load_hooks(<object>framework.name)
+        Py_INCREF(hooks)
+        framework.hooks = <PyObject *>hooks
+    return <object>framework.hooks
+
+
+cdef object axes_from_hooks(const ndpy_framework *framework, x):
+    return hooks_of(<ndpy_framework *>framework).axes(x)
+
+
+cdef object loaded(str module, str name):
+    """An attribute of a module that something else has imported, or None."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+cpdef bint _wants_safe_readers() except -1:
+    return os.environ.get("NDPORT_SAFE_READERS", "0") not in ("", "0")
+
+
+cdef bint derives(cls, base) except -1:
+    # Some metaclasses, such as jax.Array's, claim more than their real subclasses.
+    return base is not None and base in cls.__mro__
+
+
+cdef object definer(cls, str name):
+    for base in cls.__mro__:
+        if name in vars(base):
+            return base
+
+
+cdef bint overrides(cls, base, str name) except -1:
+    """Whether `cls` gets the attribute from a class that comes before `base`."""
+    found = definer(cls, name)
+    return found is not None and cls.__mro__.index(found) < cls.__mro__.index(base)

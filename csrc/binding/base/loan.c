@@ -1,0 +1,55 @@
+#include "binding/base/loan.h"
+
+_Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "ndport needs a 64-bit platform");
+
+void ndpy_release_object(void *object, void *unused) {
+    (void)unused;
+    Py_DECREF((PyObject *)object);
+}
+
+void ndpy_loan_end_foreign(ndp_loan *loan) {
+    ndpy_saved_exception saved = ndpy_save_exception();
+    ndp_loan_end(loan);
+    ndpy_restore_exception(saved);
+}
+
+ndpy_outcome ndpy_malformed(const ndp_error *error) {
+    PyErr_Format(PyExc_BufferError, "the producer's tensor is malformed: %s", error->message);
+    return NDPY_FAILED;
+}
+
+NDP_COLD static void keep_byte_strides(ndp_loan *loan, const Py_ssize_t *strides, int64_t mask) {
+    bool uneven = false;
+    for (int axis = 0; axis < loan->array.tensor.ndim; axis++) {
+        if (loan->shape[axis] == 0) return;
+        uneven |= loan->shape[axis] != 1 && (strides[axis] & mask);
+    }
+    if (!uneven) return;
+    memcpy(loan->strides, strides, (size_t)loan->array.tensor.ndim * sizeof *strides);
+    loan->array.flags |= NDP_F_BYTE_STRIDES;
+}
+
+ndpy_outcome ndpy_describe_bytes(ndp_loan *loan, int ndim, const Py_ssize_t *shape,
+                                 const Py_ssize_t *strides) {
+    DLTensor *tensor = &loan->array.tensor;
+    ndp_error error;
+    tensor->ndim = ndim;
+    if (NDP_UNLIKELY((unsigned)ndim > NDP_MAX_DIMS || !strides || !shape)) {
+        const DLTensor dense = {tensor->data,     tensor->device, ndim, tensor->dtype,
+                                (int64_t *)shape, NULL,           0};
+        return ndp_loan_describe(loan, &dense, loan->array.flags, &error) ? ndpy_malformed(&error)
+                                                                          : NDPY_READ;
+    }
+    /* Every item size here is a power of two. */
+    const int shift = __builtin_ctzll(ndp_dtype_alignment(tensor->dtype));
+    int64_t seen = 0;
+    for (int axis = 0; axis < ndim; axis++) {
+        loan->shape[axis] = shape[axis];
+        loan->strides[axis] = strides[axis] >> shift;
+        seen |= strides[axis];
+        __asm__("" : "+r"(axis)); /* ranks are too small to repay a vector loop */
+    }
+    const int64_t mask = (INT64_C(1) << shift) - 1;
+    if (NDP_UNLIKELY(seen & mask)) keep_byte_strides(loan, strides, mask);
+    return NDP_UNLIKELY(ndp_validate(loan, &error)) ? ndpy_malformed(&error) : NDPY_READ;
+}

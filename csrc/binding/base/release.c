@@ -1,0 +1,174 @@
+/* A thread that holds the GIL releases at once. Any other pushes the dead storage on a lock-free
+   list, which the next entry point drains. In case none comes, a thread watches the list; it is
+   started on demand and ends when the list has stayed empty for a while. */
+#include "binding/base/release.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <time.h>
+
+#if PY_VERSION_HEX < 0x030D0000
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#define Py_IsFinalizing _Py_IsFinalizing
+#endif
+
+enum { TICK_NANOSECONDS = 2000000, IDLE_TICKS = 50, EXIT_TICKS = 25, CALLS_PER_TICK = 32 };
+enum { WATCHER_OUTSIDE, WATCHER_ATTACHING, WATCHER_DRAINING };
+
+_Atomic(ndp_storage *) ndpy_release_queue;
+
+static atomic_bool watched, exit_hook_ran, call_pending;
+static atomic_int watcher_state;
+static atomic_uint drains, calls_this_tick;
+static unsigned long main_thread_id;
+static PyInterpreterState *our_interpreter;
+static _Thread_local bool is_watcher, has_enqueued;
+
+/* The hook does not run if ndport is first imported by another exit handler. */
+static bool exiting(void) { return exit_hook_ran || Py_IsFinalizing(); }
+
+/* PyGILState_Check is always true once a subinterpreter has existed. */
+bool ndpy_holds_gil(void) {
+    PyThreadState *current = PyThreadState_GetUnchecked();
+    return current && current == PyGILState_GetThisThreadState() &&
+           current->interp == our_interpreter;
+}
+
+static void push(ndp_storage *dead) {
+    dead->next = atomic_load_explicit(&ndpy_release_queue, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&ndpy_release_queue, &dead->next, dead)) continue;
+}
+
+/* An owner that drops the GIL as it goes, as torch's do, queues the next link of its chain. The
+   passes follow such links, but not other threads, which could keep refilling the list. */
+void ndpy_drain_queue(void) {
+    atomic_store_explicit(&drains, atomic_load_explicit(&drains, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    do {
+        has_enqueued = false;
+        for (ndp_storage *dead = atomic_exchange(&ndpy_release_queue, NULL), *next; dead;
+             dead = next) {
+            next = dead->next;
+            if (is_watcher && exiting())
+                push(dead);
+            else
+                ndp_storage_dispose(dead);
+        }
+    } while (has_enqueued);
+}
+
+static void sleep_one_tick(void) { nanosleep(&(struct timespec){0, TICK_NANOSECONDS}, NULL); }
+
+/* Attaching to an interpreter that is gone would crash. The state is published before `exiting` is
+   read, and the exit hook does the reverse, so one of the two sees the other. */
+static void drain_from_watcher(void) {
+    watcher_state = WATCHER_ATTACHING;
+    if (!exiting()) {
+        const PyGILState_STATE gil = PyGILState_Ensure();
+        watcher_state = WATCHER_DRAINING;
+        ndpy_drain_queue();
+        PyGILState_Release(gil);
+    }
+    watcher_state = WATCHER_OUTSIDE;
+}
+
+static void *watch(void *unused) {
+    is_watcher = true;
+    do {
+        for (int idle = 0; idle < IDLE_TICKS && !exiting(); idle++) {
+            const unsigned before = drains;
+            sleep_one_tick();
+            calls_this_tick = 0;
+            /* While entry points keep draining, asking for the GIL would only slow them. */
+            if (drains == before && ndpy_release_queue) drain_from_watcher();
+            if (drains != before) idle = 0;
+        }
+        watched = false;
+    } while (!exiting() && ndpy_release_queue && !atomic_exchange(&watched, true));
+    return unused;
+}
+
+static void start_watcher(void) {
+    if (watched || atomic_exchange(&watched, true)) return;
+    /* The new thread inherits the mask, and so leaves signals to the program's own threads. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, watch, NULL) == 0)
+        pthread_detach(thread);
+    else
+        watched = false; /* the next entry point drains, and the next release tries again */
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static int run_pending_call(void *unused) {
+    (void)unused;
+    atomic_store_explicit(&call_pending, false, memory_order_relaxed);
+    ndpy_drain();
+    return 0;
+}
+
+/* torch drops the GIL to free a tensor. On the main thread a pending call then finishes the job
+   almost at once, and cannot race with finalisation, which that thread runs. Each costs as much as
+   an exchange, so a burst gets only a few and leaves the rest to the entry points. */
+static void ask_main_thread(void) {
+    const unsigned made = atomic_load_explicit(&calls_this_tick, memory_order_relaxed);
+    if (made >= CALLS_PER_TICK) return;
+    atomic_store_explicit(&calls_this_tick, made + 1, memory_order_relaxed);
+    if (!call_pending) call_pending = Py_AddPendingCall(run_pending_call, NULL) == 0;
+}
+
+static void enqueue(ndp_storage *dead) {
+    push(dead);
+    has_enqueued = true;
+    if (exiting()) return;
+    if (PyThread_get_thread_ident() == main_thread_id) ask_main_thread();
+    start_watcher();
+}
+
+static void release_or_enqueue(ndp_storage *dead) {
+    if (!ndpy_holds_gil()) {
+        enqueue(dead);
+        return;
+    }
+    ndpy_saved_exception saved = ndpy_save_exception();
+    ndp_storage_finish(dead);
+    ndpy_restore_exception(saved);
+}
+
+static void reset_in_child(void) {
+    is_watcher = false;
+    watched = false;
+    call_pending = false;
+    watcher_state = WATCHER_OUTSIDE;
+    main_thread_id = PyThread_get_thread_ident();
+}
+
+int ndpy_release_init(unsigned long main_thread) {
+    if (pthread_atfork(NULL, NULL, reset_in_child) != 0) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    main_thread_id = main_thread;
+    our_interpreter = PyInterpreterState_Get();
+    ndp_host_gate = release_or_enqueue;
+    return 0;
+}
+
+void ndpy_release_shutdown(void) {
+    exit_hook_ran = true;
+    /* A deleter that is under way gets a moment to finish, as one written in C++ may not survive
+       its thread being stopped. One that blocks is left behind, like any daemon thread. */
+    if (watcher_state != WATCHER_OUTSIDE) {
+        PyThreadState *state = PyEval_SaveThread();
+        for (int tick = 0; watcher_state == WATCHER_ATTACHING ||
+                           (watcher_state == WATCHER_DRAINING && tick < EXIT_TICKS);
+             tick++)
+            sleep_one_tick();
+        PyEval_RestoreThread(state);
+    }
+    ndpy_drain();
+}

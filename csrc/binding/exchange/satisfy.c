@@ -1,0 +1,256 @@
+#include "binding/exchange/satisfy.h"
+
+#include "binding/exchange/copy.h"
+#include "binding/protocols/capsule.h"
+#include "binding/streams/copies.h"
+#include "binding/streams/ordering.h"
+#include "copy/copy.h"
+#include "core/layout.h"
+#include "core/memory.h"
+#include "cuda/driver.h"
+
+void (*_Atomic ndpy_copy_observer)(const ndp_array *copy, const char *reason);
+
+/* ---- Whether to copy ---- */
+
+static const char *target_obstacle(const ndp_array *array, const ndpy_framework *target) {
+    const uint32_t lacks = ~target->accepts;
+    if (NDP_UNLIKELY(array->tensor.dtype.bits < 8)) {
+        if (!(array->flags & NDP_F_PADDED) && (lacks & NDPY_ACCEPTS_PACKED))
+            return "the data is packed, which %s cannot share";
+        if ((array->flags & NDP_F_PADDED) && (lacks & NDPY_ACCEPTS_PADDED))
+            return "the data is padded, which %s cannot share";
+    }
+    if ((array->flags & NDP_F_READONLY) && (lacks & NDPY_ACCEPTS_READONLY))
+        return "the memory is read-only, and %s would make it writable "
+               "(assume_writable=True shares it)";
+    if ((lacks & NDPY_ACCEPTS_GAPS) && !ndp_is_dense(array))
+        return "%s cannot share strides with gaps, repeats or reversals";
+    if ((lacks & NDPY_ACCEPTS_NEGATIVE_STRIDES) && ndp_has_negative_stride(array))
+        return "%s cannot take a negative stride";
+    if (target->alignment) {
+        const bool on_host = ndp_device_has(array->tensor.device, NDP_HOST_READABLE);
+        if (!ndp_is_aligned(array, on_host ? target->alignment : target->device_alignment))
+            return "the data is not aligned as %s needs";
+    }
+    if ((lacks & NDPY_ACCEPTS_UNALIGNED) &&
+        !ndp_is_aligned(array, ndp_dtype_alignment(array->tensor.dtype)))
+        return "the data is not aligned to its item size";
+    return NULL;
+}
+
+const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs) {
+    const ndp_array *array = &loan->array;
+    if (needs->dtype.lanes && !ndp_dtype_equal(needs->dtype, array->tensor.dtype))
+        return "the dtype differs";
+    if (needs->has_device && !ndp_device_equal(needs->device, array->tensor.device))
+        return "the device differs";
+    if (needs->packed && (array->flags & NDP_F_PADDED)) return "the data is padded";
+    if (NDP_UNLIKELY(array->flags & NDP_F_RAW))
+        return array->flags & NDP_F_SWAPPED ? "the byte order is not this machine's"
+                                            : "a byte stride is not a multiple of the item size";
+    if (NDP_UNLIKELY(loan->owner_flags & NDPY_OWNER_TRANSIENT))
+        return "the memory is reused after the call";
+    if (needs->order && !ndp_is_contiguous(array, needs->order))
+        return "the data is not contiguous in the order asked for";
+    if (needs->alignment && !ndp_is_aligned(array, needs->alignment))
+        return "the data is not aligned as asked for";
+    const char *reason = array->size ? target_obstacle(array, needs->target) : NULL;
+    if (reason || needs->copy != NDPY_COPY_ALWAYS) return reason;
+    const bool own_copy = (array->flags & (NDP_F_COPIED | NDP_F_READONLY)) == NDP_F_COPIED &&
+                          ndp_is_aligned(array, NDP_DEFAULT_ALIGNMENT);
+    return own_copy ? NULL : "copy=True";
+}
+
+/* Whether memory that is not the CPU's must pass for it, as pinned and managed memory can. */
+static bool must_pass_for_cpu(DLDevice device, const ndpy_needs *needs) {
+    const bool readable = ndp_device_has(device, NDP_HOST_READABLE);
+    if (needs->has_device) return readable && ndp_device_equal(needs->device, NDP_CPU);
+    return !(needs->target->accepts & (readable ? NDPY_ACCEPTS_PINNED : NDPY_ACCEPTS_DEVICES));
+}
+
+/* Refuses what no copy would mend, and makes the changes that need none. */
+static inline int prepare(ndp_array *array, const ndpy_needs *needs) {
+    const ndpy_framework *target = needs->target;
+    ndp_error error;
+    if (NDP_UNLIKELY(array->flags & NDP_F_PLACEHOLDER) && target->write &&
+        ndp_check_has_storage(array, "x", &error))
+        return ndpy_raise(&error);
+    if (target->check_dtype &&
+        target->check_dtype(target, needs->dtype.lanes ? needs->dtype : array->tensor.dtype) < 0)
+        return -1;
+    if (needs->assume_writable) array->flags &= (uint16_t)~(NDP_F_READONLY | NDP_F_LEGACY_OK);
+    if (NDP_UNLIKELY(array->tensor.device.device_type != kDLCPU) &&
+        must_pass_for_cpu(array->tensor.device, needs)) {
+        if (ndpy_host_access(array, "x") < 0) return -1;
+        array->tensor.device = NDP_CPU;
+    }
+    return 0;
+}
+
+/* ---- The ways to copy. Each ends the loan, and starts it again on the copy. ---- */
+
+/* The rule of a dtype= argument. */
+static int check_implicit_cast(DLDataType from, DLDataType to) {
+    const ndp_kind source = ndp_dtype_kind(from), target = ndp_dtype_kind(to);
+    const bool integers = target == NDP_KIND_UINT && source == NDP_KIND_INT;
+    if (target >= source || integers) return 0;
+    PyErr_Format(PyExc_TypeError,
+                 "dtype=%s would lose what kind of number a %s is; astype() casts regardless",
+                 ndp_dtype_text(to).text, ndp_dtype_text(from).text);
+    return -1;
+}
+
+/* Where the target takes both, a copy is padded only if its source is. Where it takes neither, it
+   is reached through ml_dtypes, which pads. */
+static bool copy_is_padded(const ndp_array *source, const ndpy_needs *needs, DLDataType dtype) {
+    const uint32_t accepts = needs->target->accepts;
+    if (!(accepts & NDPY_ACCEPTS_PACKED)) return true;
+    return (accepts & NDPY_ACCEPTS_PADDED) && !needs->packed && (source->flags & NDP_F_PADDED) &&
+           ndp_dtype_equal(dtype, source->tensor.dtype);
+}
+
+static int copy_with_engine(ndp_loan *loan, const ndpy_needs *needs) {
+    const ndp_array *source = &loan->array;
+    uint8_t dim_order[NDP_MAX_DIMS];
+    ndp_spec spec = {.dtype = needs->dtype.lanes ? needs->dtype : source->tensor.dtype,
+                     .device = needs->has_device ? needs->device : ndpy_copy_device(source),
+                     .dim_order = dim_order,
+                     .alignment = needs->alignment};
+    if (spec.alignment < needs->target->alignment) spec.alignment = needs->target->alignment;
+    if (ndp_is_cuda(spec.device) && ndp_cuda_is_absent()) {
+        /* The array API has an exchange fail with BufferError, whatever the obstacle. */
+        PyErr_Format(PyExc_BufferError, "cannot copy to %s, as the CUDA driver could not be loaded",
+                     ndp_device_text(spec.device).text);
+        return -1;
+    }
+    spec.flags = copy_is_padded(source, needs, spec.dtype) ? NDP_F_PADDED : 0;
+    ndpy_copy_order(source, needs->order, dim_order);
+    ndp_array *copy;
+    if (ndpy_duplicate(source, &spec, NDP_COPY_CHECK_RANGE, &copy) < 0) return -1;
+    ndpy_capsule_commit(loan);
+    ndpy_loan_end(loan);
+    ndp_loan_borrow(loan, copy);
+    ndp_loan_pin(loan);
+    ndp_release(copy);
+    return 0;
+}
+
+static int copy_by_resolving(ndp_loan *loan, const ndpy_needs *needs, const ndpy_source *source,
+                             const ndpy_framework *framework) {
+    PyObject *resolved = framework->resolve(source->object, needs->dtype);
+    const ndpy_reader *reader = resolved ? ndpy_reader_of(Py_TYPE(resolved)) : NULL;
+    const int outcome =
+        reader ? ndpy_read(resolved, reader, source->mode, source->stream, loan) : NDPY_FAILED;
+    if (outcome > NDPY_READ) ndpy_refuse(outcome, resolved, source->name, source->mode);
+    if (outcome == NDPY_READ && !loan->owner.release && loan->array.storage) ndp_loan_pin(loan);
+    Py_XDECREF(resolved);
+    return outcome == NDPY_READ ? 0 : -1;
+}
+
+/* From a device that we have no driver for, only the producer can transfer. */
+static bool only_producer_can_move(const ndp_loan *loan, const ndpy_needs *needs, PyObject *x) {
+    const DLDevice device = loan->array.tensor.device;
+    return needs->has_device && !ndp_device_equal(device, needs->device) && !ndp_is_cuda(device) &&
+           !ndp_device_has(device, NDP_HOST_READABLE) && !Py_IS_TYPE(x, ndpy_array_type) &&
+           PyObject_HasAttrString(x, "__dlpack__");
+}
+
+static int copy_by_producer(ndp_loan *loan, const ndpy_needs *needs, PyObject *x) {
+    const DLDevice from = loan->array.tensor.device;
+    ndpy_loan_end(loan);
+    ndp_loan_init(loan);
+    return ndpy_read_on_device(x, from, needs->device, loan);
+}
+
+/* ---- The decision ---- */
+
+int ndpy_refuse_copy(const char *reason) {
+    PyErr_Format(ndpy_copy_required_error,
+                 "copy=False, but a copy is needed: %s; copy=None allows it", reason);
+    return -1;
+}
+
+/* The rest of ndpy_satisfy. `lazy` is the framework of an unresolved source, or NULL. */
+static __attribute__((noinline)) int copy_or_refuse(ndp_loan *loan, const ndpy_needs *needs,
+                                                    const ndpy_source *source,
+                                                    const ndpy_framework *lazy, const char *why) {
+    const DLDataType *dtype = &loan->array.tensor.dtype;
+    if (!lazy && needs->dtype.lanes && check_implicit_cast(*dtype, needs->dtype) < 0) return -1;
+    if (needs->copy == NDPY_COPY_NEVER) return ndpy_refuse_copy(why);
+
+    bool done = false;
+    if (lazy || (source && only_producer_can_move(loan, needs, source->object))) {
+        if ((lazy ? copy_by_resolving(loan, needs, source, lazy)
+                  : copy_by_producer(loan, needs, source->object)) < 0 ||
+            prepare(&loan->array, needs) < 0 ||
+            (needs->dtype.lanes && check_implicit_cast(*dtype, needs->dtype) < 0))
+            return -1;
+        /* What the source resolved to is kept only if it is as good as a copy of ours. */
+        ndpy_needs as_a_copy = *needs;
+        if (lazy) as_a_copy.copy = NDPY_COPY_ALWAYS, loan->array.flags |= NDP_F_COPIED;
+        done = !ndpy_obstacle(loan, &as_a_copy);
+    }
+    if (!done && copy_with_engine(loan, needs) < 0) return -1;
+    loan->array.flags |= NDP_F_COPIED;
+    void (*observer)(const ndp_array *, const char *) = ndpy_copy_observer;
+    if (observer) observer(&loan->array, why);
+    return 0;
+}
+
+NDP_COLD static int resolve_or_refuse(ndp_loan *loan, const ndpy_needs *needs,
+                                      const ndpy_source *source) {
+    const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(source->object));
+    PyObject *words = reader ? reader->framework->why_unresolved(source->object) : NULL;
+    const char *why, *way_out;
+    const int status = words && PyArg_Parse(words, "(ss)", &why, &way_out)
+                           ? copy_or_refuse(loan, needs, source, reader->framework, why)
+                           : -1;
+    Py_XDECREF(words);
+    return status;
+}
+
+int ndpy_satisfy(ndp_loan *loan, const ndpy_needs *needs, const ndpy_source *source) {
+    if (source && NDP_UNLIKELY(source->unresolved)) return resolve_or_refuse(loan, needs, source);
+    if (prepare(&loan->array, needs) < 0) return -1;
+    if (NDP_UNLIKELY(loan->array.flags & NDP_F_COPIED) && needs->copy == NDPY_COPY_NEVER)
+        return ndpy_refuse_copy("the producer can only export a copy");
+    const char *why = ndpy_obstacle(loan, needs);
+    if (NDP_UNLIKELY(why)) {
+        ndp_text reason;
+        snprintf(reason.text, sizeof reason.text, why, needs->target->title);
+        return copy_or_refuse(loan, needs, source, NULL, reason.text);
+    }
+    ndpy_capsule_commit(loan);
+    return 0;
+}
+
+/* ---- Writing ---- */
+
+/* A stride that is never stepped along may be anything, but a negative one can abort the target. */
+static void normalize_unused_strides(ndp_loan *loan) {
+    const int32_t ndim = loan->array.tensor.ndim;
+    if (loan->array.size == 0) ndp_dense_strides(ndim, loan->shape, NULL, loan->strides);
+    for (int32_t axis = 0; axis < ndim; axis++)
+        if (NDP_UNLIKELY(loan->strides[axis] < 0)) loan->strides[axis] = 1;
+}
+
+PyObject *ndpy_write(ndp_loan *loan, const ndpy_framework *target) {
+    if (!target->write) return ndpy_wrap_loan(loan);
+    if (NDP_UNLIKELY(loan->array.tensor.device.device_type != kDLCPU) &&
+        ndpy_device_hand_over(loan, target) < 0)
+        return NULL;
+    if (!(target->accepts & NDPY_ACCEPTS_NEGATIVE_STRIDES)) normalize_unused_strides(loan);
+    return target->write(target, loan);
+}
+
+PyObject *ndpy_deliver(ndp_array *array, const ndpy_framework *target) {
+    if (!target->write) return ndpy_wrap(array);
+    const ndpy_needs needs = {.target = target};
+    ndp_loan loan;
+    ndp_loan_borrow(&loan, array);
+    PyObject *result = ndpy_satisfy(&loan, &needs, NULL) < 0 ? NULL : ndpy_write(&loan, target);
+    ndpy_loan_end(&loan);
+    ndp_release(array);
+    return result;
+}

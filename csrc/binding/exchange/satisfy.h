@@ -1,0 +1,68 @@
+/* From a source to the array that the caller asked for: shared where that is safe, else copied.
+   Everything here needs the GIL. */
+#ifndef NDP_BINDING_EXCHANGE_SATISFY_H
+#define NDP_BINDING_EXCHANGE_SATISFY_H
+
+#include "binding/exchange/read.h"
+
+typedef enum ndpy_copy_rule {
+    NDPY_COPY_IF_NEEDED,
+    NDPY_COPY_ALWAYS,
+    NDPY_COPY_NEVER
+} ndpy_copy_rule;
+
+/* Apart from the target, zero asks for nothing. */
+typedef struct ndpy_needs {
+    const ndpy_framework *target;
+    DLDataType dtype; /* 0 lanes: as it is */
+    DLDevice device;
+    bool has_device, assume_writable, packed;
+    char order; /* 'C', 'F' or 0 */
+    ndpy_copy_rule copy;
+    size_t alignment;
+} ndpy_needs;
+
+/* An object that an exchange reads. */
+typedef struct ndpy_source {
+    PyObject *object; /* must outlast the loan */
+    const char *name; /* in messages */
+    unsigned mode;
+    PyObject *stream;
+    bool unresolved; /* set by the read: the loan is empty until ndpy_satisfy fills it */
+} ndpy_source;
+
+/* Starts `loan` and reads the source with `reader`, or raises; the loan then holds nothing. */
+static inline int ndpy_read_source(ndpy_source *source, const ndpy_reader *reader, ndp_loan *loan) {
+    const ndpy_outcome outcome =
+        ndpy_read(source->object, reader, source->mode, source->stream, loan);
+    source->unresolved = outcome == NDPY_UNRESOLVED;
+    if (NDP_LIKELY(outcome == NDPY_READ) || source->unresolved) return 0;
+    if (outcome == NDPY_FAILED) return -1;
+    return ndpy_refuse(outcome, source->object, source->name, source->mode);
+}
+
+/* If not NULL, this hears of each copy that an exchange has made, with the GIL held. It must leave
+   no exception set. */
+extern void (*_Atomic ndpy_copy_observer)(const ndp_array *copy, const char *reason);
+
+/* Why the loan cannot be shared as it is, or NULL. A %s in it stands for the target's title. */
+const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs);
+
+/* Raises CopyRequiredError. */
+int ndpy_refuse_copy(const char *reason);
+
+/* The one function that decides whether to copy. It makes the loan meet the needs, replacing it
+   with a copy if it must, and commits a capsule. `source` is what the loan was read from, or NULL.
+   The caller still ends the loan. */
+int ndpy_satisfy(ndp_loan *loan, const ndpy_needs *needs, const ndpy_source *source);
+
+/* The target's array on a loan that meets its needs. The caller still ends the loan. */
+PyObject *ndpy_write(ndp_loan *loan, const ndpy_framework *target);
+
+/* Both steps for a heap array, which is stolen even on failure: how results go back. */
+PyObject *ndpy_deliver(ndp_array *array, const ndpy_framework *target);
+
+/* In exchange.pxi. Has the __dlpack__ of `x` move it to `device`, into a started loan. */
+int ndpy_read_on_device(PyObject *x, DLDevice from, DLDevice device, ndp_loan *loan);
+
+#endif

@@ -1,0 +1,106 @@
+# JAX: what its buffer protocol cannot read, and the way back.
+
+cdef extern from "binding/frameworks/jax/reader.h":
+    int ndpy_read_jax(object, ndp_loan *, unsigned, PyObject *, const ndpy_reader *) except -1
+
+
+cdef int parse_jax_device(device, DLDevice *out) except -1:
+    if not (type_name(device).startswith("jaxlib.") and hasattr(device, "platform")):
+        return 0
+    out[0] = parse_device(hooks_of(&jax_framework).device_of(device))
+    return 1
+
+
+cdef object jax_has_gpu = None
+
+
+cdef dict jax_keywords(x, PyObject *stream):
+    """Asked for no stream, JAX waits on the host, and it would take -1 for a handle."""
+    global jax_has_gpu
+    if jax_has_gpu is None:
+        jax_has_gpu = sys.modules["jax"].default_backend() == "gpu"
+    if stream == NULL and not (jax_has_gpu or ndp_stream_any_chosen()):
+        return {}
+    keywords = stream_keywords(x, stream, NULL)
+    return stream_keywords(x, NULL, NULL) if keywords.get("stream") == -1 else keywords
+
+
+cdef public int ndpy_read_jax_export(x, PyObject *stream, ndp_loan *loan) except -1:
+    cdef DLDataType dtype
+    if x.is_deleted():
+        raise BufferError("this JAX array has been deleted or donated, so it has no data")
+    if not descriptor_value(x.dtype, &dtype):
+        raise BufferError(f"JAX's dtype {x.dtype} has no DLPack form; use astype() first")
+    if dtype.bits < 8 and dtype.code <= kDLUInt:
+        return NDPY_UNRESOLVED
+    read_dlpack(x, x.__dlpack__, jax_keywords(x, stream), loan)
+    loan.stream = ndp_stream_current(loan.array.tensor.device)
+    loan.array.flags |= NDP_F_READONLY | NDP_F_LEGACY_OK
+    return NDPY_READ
+
+
+cdef int read_tracer(x, ndp_loan *loan, unsigned mode, PyObject *stream,
+                     const ndpy_reader *reader) except -1:
+    return NDPY_TRACED
+
+
+cdef object why_jax_unresolved(x):
+    return "JAX cannot export 4-bit integers", "numpy.array(x)"
+
+
+cdef object resolve_jax(x, DLDataType wanted):
+    import numpy
+    return numpy.array(x)
+
+
+cdef int check_jax_dtype(const ndpy_framework *framework, DLDataType dtype) except -1:
+    cdef int kind = ndp_dtype_kind(dtype)
+    if (dtype.lanes > 1 or dtype.bits == 6 or kind == NDP_KIND_OPAQUE
+            or kind == NDP_KIND_COMPLEX and dtype.bits < 64):
+        refuse_dtype(framework, dtype)
+    if dtype.bits == (128 if kind == NDP_KIND_COMPLEX else 64):
+        import jax
+        if not jax.config.jax_enable_x64:
+            narrow = dtype_name(DLDataType(dtype.code, dtype.bits // 2, 1))
+            raise TypeError(
+                f"JAX would narrow {dtype_name(dtype)} to {narrow}; pass "
+                f"dtype='{narrow}', or turn on x64: jax.config.update('jax_enable_x64', True)")
+    return 0
+
+
+cdef object write_jax(const ndpy_framework *framework, ndp_loan *loan):
+    # JAX asks for a legacy capsule, and never writes.
+    loan.array.flags |= NDP_F_LEGACY_OK
+    return hooks_of(&jax_framework).write(ndpy_wrap_loan(loan))
+
+
+cdef ndpy_framework jax_framework
+cdef ndpy_reader jax_reader = ndpy_reader(&jax_framework, ndpy_read_jax, NDPY_IMMUTABLE, 0)
+cdef ndpy_reader tracer_reader = ndpy_reader(&jax_framework, read_tracer, NDPY_IMMUTABLE, 0)
+
+
+cdef int jax_claims(const ndpy_framework *framework, cls, ndpy_reader **out) except -1:
+    if derives(cls, loaded("jax.core", "Tracer")):
+        out[0] = &tracer_reader
+    elif (cls is loaded("jax", "Array")
+          or cls.__name__ == "ArrayImpl" and cls.__module__.startswith("jaxlib.")):
+        out[0] = &jax_reader
+    return 0
+
+
+cdef object describe_jax_reader():
+    return "fast (buffer protocol, else DLPack)"
+
+
+jax_framework.title = "JAX"
+jax_framework.claims = jax_claims
+jax_framework.why_unresolved = why_jax_unresolved
+jax_framework.resolve = resolve_jax
+jax_framework.write = write_jax
+jax_framework.check_dtype = check_jax_dtype
+jax_framework.accepts = NDPY_ACCEPTS_READONLY | NDPY_ACCEPTS_DEVICES
+jax_framework.alignment = 64
+jax_framework.device_alignment = 16
+jax_framework.parse_device = parse_jax_device
+jax_framework.axes = axes_from_hooks
+jax_framework.describe_reader = describe_jax_reader

@@ -1,0 +1,24 @@
+# What ndport/_frameworks/jax needs to run an operator inside a program that XLA compiled.
+
+cdef extern from "binding/frameworks/jax/xla_handler.h":
+    ctypedef struct ndp_xla_frame:
+        pass
+    void *ndp_xla_cpu_handler(ndp_xla_frame *frame)
+    void *ndp_xla_cuda_handler(ndp_xla_frame *frame)
+    ndp_status ndp_xla_publish(const char *name, const ndp_op *op, ndp_error *error)
+    uint64_t ndp_xla_missed_layers(const ndp_op *op)
+
+
+def _xla_handlers():
+    """A capsule for each of XLA's platforms."""
+    return {"cpu": PyCapsule_New(<void *>ndp_xla_cpu_handler, NULL, NULL),
+            "CUDA": PyCapsule_New(<void *>ndp_xla_cuda_handler, NULL, NULL)}
+
+
+def _xla_publish(bytes name not None, Operator op not None):
+    cdef ndp_error error
+    check(ndp_xla_publish(name, op.state.op, &error), &error)
+
+
+def _xla_missed_layers(Operator op not None):
+    return ndp_xla_missed_layers(op.state.op)

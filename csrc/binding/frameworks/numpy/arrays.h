@@ -1,0 +1,20 @@
+/* NumPy, through its array struct and its table of C functions. Everything here needs the GIL. */
+#ifndef NDP_BINDING_FRAMEWORKS_NUMPY_ARRAYS_H
+#define NDP_BINDING_FRAMEWORKS_NUMPY_ARRAYS_H
+
+#include "binding/base/framework.h"
+
+/* Takes NumPy's function table. Returns false if its ABI is not the one that we declare. */
+bool ndpy_numpy_init(void **api);
+
+/* The framework's functions. */
+int ndpy_read_numpy(PyObject *x, ndp_loan *loan, unsigned mode, PyObject *stream,
+                    const ndpy_reader *self);
+PyObject *ndpy_write_numpy(const ndpy_framework *self, ndp_loan *loan);
+int ndpy_check_numpy_dtype(const ndpy_framework *self, DLDataType dtype);
+
+/* In numpy.pxi: the two directions of the dtype mapping, before they are cached. */
+int ndpy_dtype_from_numpy(PyObject *descriptor, DLDataType *out);
+PyObject *ndpy_dtype_to_numpy(DLDataType dtype);
+
+#endif

@@ -1,0 +1,133 @@
+# torch as a framework: its types, dtypes and devices, and the way back.
+
+cdef extern from "binding/frameworks/torch/writer.h":
+    object ndpy_write_torch(const ndpy_framework *, ndp_loan *)
+    int ndpy_check_torch_dtype(const ndpy_framework *, DLDataType) except -1
+
+cdef extern from "binding/frameworks/torch/modes.h":
+    c_bool ndpy_torch_may_record()
+    int ndpy_torch_mark_written(object tensor) except -1
+    bint ndpy_torch_included_keys(uint64_t *out)
+    bint ndpy_torch_bump(object tensor)
+    void ndpy_torch_trust_modes(uint64_t inference)
+
+cdef object torch_linked = None
+
+
+cdef object torch_module():
+    global torch_linked
+    cdef const DLPackExchangeAPI *table
+    if torch_linked is None:
+        import torch
+        table = find_table(torch.Tensor)
+        if table:
+            ndpy_use_table(&torch_framework, table)
+        torch_linked = torch
+    return torch_linked
+
+
+cdef object torch_hooks():
+    return hooks_of(&torch_framework)
+
+
+cdef int parse_torch_dtype(dtype, DLDataType *out) except -1:
+    # torch has dtypes called int4 and uint4, but they take a byte and have no defined contents.
+    return (type(dtype) is loaded("torch", "dtype")
+            and dtype_named(str(dtype).removeprefix("torch."), out)
+            and out.bits * out.lanes == 8 * dtype.itemsize)
+
+
+cdef int parse_torch_device(device, DLDevice *out) except -1:
+    if type(device) is not loaded("torch", "device"):
+        return 0
+    out[0] = parse_device(torch_hooks().device_of(device))
+    return 1
+
+
+cdef public int ndpy_find_torch_dtype(DLDataType dtype) except -1:
+    cdef DLDataType theirs
+    if parse_torch_dtype(getattr(torch_module(), dtype_name(dtype), None), &theirs):
+        return 0
+    pairs = "astype('float4_e2m1fn').view('float4_e2m1fn_x2') gives the pairs that it counts"
+    return refuse_dtype(&torch_framework, dtype, pairs if dtype.code == kDLFloat4_e2m1fn else None)
+
+
+cdef public object ndpy_write_torch_capsule(ndp_loan *loan):
+    array = ndpy_wrap_loan(loan)
+    return torch_module().from_dlpack(ndpy_export_capsule((<NDArray>array).array, False, False))
+
+
+cdef public object ndpy_torch_refused(error, DLDevice device):
+    # The message ends in a C++ stack trace, of which the first line is the reason.
+    reason = str(error).partition("\n")[0]
+    raise BufferError(f"torch refused this tensor on {device_name(device)}: {reason}") from None
+
+
+cdef int torch_stream(const ndpy_framework *framework, DLDevice device, void **out) except -1:
+    """For a torch that has no exchange table."""
+    out[0] = <void *><uintptr_t>torch_module().cuda.current_stream(device.device_id).cuda_stream
+    return 0
+
+
+cdef public int ndpy_torch_increment_version(x) except -1:
+    torch_module()._C._increment_version((x,))
+    return 0
+
+
+cdef object why_torch_unresolved(x):
+    return torch_hooks().why_unresolved(x)
+
+
+cdef object resolve_torch(x, DLDataType wanted):
+    return torch_module().Tensor.clone(x)
+
+
+# For the check of the quick routes in modes.c, which ndport/_frameworks/torch/modes.py makes.
+
+def _torch_included_keys():
+    cdef uint64_t word
+    return word if ndpy_torch_included_keys(&word) else None
+
+
+def _torch_bump(tensor):
+    return ndpy_torch_bump(tensor)
+
+
+def _torch_trust_modes(uint64_t inference):
+    ndpy_torch_trust_modes(inference)
+
+
+cdef ndpy_framework torch_framework
+cdef ndpy_reader tensor_reader = ndpy_reader(
+    &torch_framework, ndpy_read_torch, NDPY_ON_CURRENT_STREAM | NDPY_IGNORES_STREAM, 0)
+cdef ndpy_reader subclass_reader = ndpy_reader(
+    &torch_framework, read_torch_subclass, NDPY_ON_CURRENT_STREAM, 0)
+
+
+cdef int torch_claims(const ndpy_framework *framework, cls, ndpy_reader **out) except -1:
+    tensor = loaded("torch", "Tensor")
+    if not derives(cls, tensor):
+        return 0
+    torch_module()
+    settle_torch_reader()
+    # A subclass with its own dispatch decides what its values are, whatever its storage holds.
+    own_dispatch = cls.__torch_dispatch__ is not tensor.__torch_dispatch__
+    plain = not (own_dispatch or overrides(cls, tensor, "__dlpack__"))
+    out[0] = &tensor_reader if plain else &subclass_reader
+    return 0
+
+
+torch_framework.title = "torch"
+torch_framework.claims = torch_claims
+torch_framework.why_unresolved = why_torch_unresolved
+torch_framework.resolve = resolve_torch
+torch_framework.write = ndpy_write_torch
+torch_framework.check_dtype = ndpy_check_torch_dtype
+torch_framework.accepts = NDPY_ACCEPTS_GAPS | NDPY_ACCEPTS_PACKED | NDPY_ACCEPTS_DEVICES
+torch_framework.current_stream = torch_stream
+torch_framework.mark_written = ndpy_torch_mark_written
+torch_framework.may_record = ndpy_torch_may_record
+torch_framework.parse_dtype = parse_torch_dtype
+torch_framework.parse_device = parse_torch_device
+torch_framework.axes = axes_from_hooks
+torch_framework.describe_reader = settle_torch_reader

@@ -1,0 +1,146 @@
+# Streams as Python names them, and the one that a producer is asked for.
+
+from cpython.pythread cimport PyThread_get_thread_ident
+
+cdef extern from "binding/streams/ordering.h":
+    int ndpy_device_check_stream(DLDevice device, object stream) except -1
+    int ndpy_device_adopt(ndp_loan *loan, object stream) except -1
+    int ndpy_device_exporting(ndp_loan *loan, object stream) except -1
+
+cdef extern from "binding/streams/copies.h":
+    int ndpy_host_access(const ndp_array *array, const char *name) except -1
+
+cdef tuple OUR_VERSION = (DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
+cdef str CUDA_INTERFACE = "__cuda_array_interface__"
+cdef DLDevice FIRST_GPU = DLDevice(kDLCUDA, 0)
+
+# Arrays remember handles, and the driver may crash on one that was destroyed. CuPy destroys a
+# stream with its object, so the objects that we are given are kept.
+cdef dict stream_objects = {}
+
+
+cdef int64_t stream_number(value, DLDevice device) except? -2:
+    if PyIndex_Check(value) and type(value) is not bool:
+        return parse_integer(value, "stream")
+    protocol = getattr(value, "__cuda_stream__", None)
+    if protocol is not None:
+        handle = (protocol() if callable(protocol) else protocol)[1]
+    else:
+        handle = getattr(value, "cuda_stream", None)
+        if handle is None and "Stream" in type(value).__name__:
+            handle = getattr(value, "ptr", None)
+    if type(handle) is not int or handle < 0:
+        raise TypeError(
+            f"stream is {value!r}, expected an integer, a torch or CuPy stream, or an object with "
+            "__cuda_stream__")
+    stream_objects.setdefault((handle, type(value)), value)
+    return parse_integer(handle or int(ndp_is_cuda(device)), "stream")
+
+
+cdef public int ndpy_parse_stream(value, DLDevice device, void **out) except -1:
+    cdef ndp_error error
+    if value is None:
+        out[0] = NDP_DEFAULT_STREAM
+        return 0
+    return check(ndp_stream_from_number(device, stream_number(value, device), out, &error), &error)
+
+
+cdef int parse_interface_stream(interface, void **out) except -1:
+    number = interface.get("stream")
+    out[0] = NULL
+    if number is None:
+        return 0
+    if type(number) is not int or number < 1:
+        raise ValueError(f"stream is {number!r}, expected None, 1, 2 or a handle")
+    return ndpy_parse_stream(number, FIRST_GPU, out)
+
+
+cdef public int ndpy_interface_stream(x, void **out) except -1:
+    # Only a hint: a DLPack producer may refuse this protocol for any reason.
+    out[0] = NULL
+    try:
+        interface = getattr(x, CUDA_INTERFACE, None)
+        if interface is not None:
+            parse_interface_stream(interface, out)
+    except Exception:
+        pass
+    return 0
+
+
+cdef public int ndpy_ask_producer(producer, stream) except -1:
+    try:
+        producer.__dlpack__(stream=stream, max_version=OUR_VERSION)
+    except TypeError:
+        producer.__dlpack__(stream=stream)
+    return 0
+
+
+cdef dict stream_keywords(x, PyObject *stream, void *own):
+    """The `stream` keyword, if any, for the __dlpack__ of `x`. `stream` is the caller's.
+
+    Without one it is `own`, the producer's current stream, as nothing need be ordered then; and
+    where that is NULL, this thread's.
+    """
+    cdef void *wanted = own
+    locate = getattr(x, "__dlpack_device__", None)
+    if locate is None:
+        return {} if stream == NULL else {"stream": <object>stream}
+    cdef DLDevice device = parse_device(locate())
+    if not ndp_has_streams(device):
+        if stream == NULL:
+            return {}
+        ndpy_device_check_stream(device, <object>stream)
+        return {"stream": <object>stream}
+    if stream != NULL:
+        ndpy_parse_stream(<object>stream, device, &wanted)
+    elif wanted == NULL or not ndp_is_cuda(device):
+        wanted = ndp_stream_current(device)
+    return {"stream": ndp_stream_number(device, wanted)}
+
+
+@cython.final
+cdef class use_stream:
+    """use_stream(stream, device)
+--
+
+A context in which `stream` is this thread's current stream for a CUDA or ROCm `device`.
+
+    Imports are ordered onto it, new arrays and copies use it, operators whose first tensor is an
+    NDArray launch on it, and the exchange table reports it. stream is a number as in __dlpack__
+    (but not -1), a torch or CuPy stream, or an object with __cuda_stream__. A stream given as a
+    number must outlive the arrays that are ready on it.
+    """
+
+    cdef DLDevice device
+    cdef object stream
+    cdef dict earlier  # for each thread, the streams to restore
+
+    def __cinit__(self, stream, device):
+        cdef void *parsed
+        self.device = parse_device(device)
+        if not ndp_has_streams(self.device):
+            raise ValueError(
+                f"device is {device_name(self.device)}, expected a CUDA or ROCm device")
+        ndpy_parse_stream(stream, self.device, &parsed)
+        if parsed == NULL:
+            raise ValueError("stream is -1, which means no ordering and is not a stream")
+        # As a number, since 2 is another stream on each thread that enters.
+        self.stream = ndp_stream_number(self.device, parsed)
+        self.earlier = {}
+
+    def __enter__(self):
+        cdef void *stream
+        cdef ndp_error error
+        ndpy_parse_stream(self.stream, self.device, &stream)
+        check(ndp_stream_swap(self.device, &stream, &error), &error)
+        self.earlier.setdefault(PyThread_get_thread_ident(), []).append(<uintptr_t>stream)
+
+    def __exit__(self, exc_type, exc_value, traceback, /):
+        thread = PyThread_get_thread_ident()
+        stack = self.earlier.get(thread)
+        if not stack:
+            raise RuntimeError("use_stream must be left on the thread that entered it")
+        cdef void *stream = <void *><uintptr_t>stack.pop()
+        ndp_stream_swap(self.device, &stream, NULL)
+        if not stack:
+            del self.earlier[thread]

@@ -1,0 +1,54 @@
+"""Finds a framework's Python side when it is first needed. Nothing here imports one before that.
+
+A folder holds the hooks of a framework that the extension knows: `trace`, and where its arrays can
+require grad or be recorded, `differentiate`, `detach_advice` and `records`. A file is named after a
+library's package, and registers that library when one of its types is first seen.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ndport._core import Operator, _add_method, _set_loaders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _load(name: str) -> Any:
+    from importlib import import_module
+
+    return import_module(f".{name}", __name__)
+
+
+def _load_library_of(cls: type) -> None:
+    for package in {str(base.__module__).partition(".")[0] for base in cls.__mro__}:
+        if not package.startswith("_") and os.path.isfile(f"{__path__[0]}/{package}.py"):
+            _load(package)
+
+
+def _register_torch(self: Operator) -> Any:
+    """Lets torch.compile and torch.export trace calls to this operator, and returns the torch
+    custom op that stands for it. The schema must declare the results."""
+    return _load("torch").register(self)
+
+
+def _call(self: Operator, /, *args: object, **kwargs: object) -> object:
+    """What torch.compile reads in place of a call, which it cannot follow into the extension."""
+    if "torch._dynamo" in sys.modules:
+        break_graph = sys.modules["torch._dynamo"].graph_break
+        if self._in_graph is None:
+            break_graph(msg="an ndport operator is traced only after its register_torch()")
+        elif args and isinstance(args[0], sys.modules["numpy"].ndarray):
+            break_graph(msg="an ndport operator is traced only on torch tensors, not NumPy's")
+        else:
+            return self._in_graph(*args, **kwargs)
+    return self(*args, **kwargs)
+
+
+def register_hooks() -> None:
+    _set_loaders(_load, _load_library_of)
+    _add_method(Operator, "register_torch", _register_torch)
+    _add_method(Operator, "__call__", _call)

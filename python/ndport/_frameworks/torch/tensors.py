@@ -1,0 +1,123 @@
+"""What the extension asks about a tensor when its fast reader cannot answer."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ndport._core import Device, DType, TensorAxes
+from ndport._frameworks.torch.modes import has_tangent, hidden_from_dynamo, plain_torch
+
+_DEVICE_NAMES = {"mps": "metal", "xpu": "oneapi", "xla": "tpu"}
+
+
+def detach_advice(name: str) -> str:
+    return f"pass {name}.detach(), or call under torch.no_grad()"
+
+
+@hidden_from_dynamo
+def device_of(device: Any) -> Device:
+    name, index = _DEVICE_NAMES.get(device.type, device.type), device.index
+    if name == "cuda" and getattr(torch.version, "hip", None):
+        name = "rocm"
+    if index is None and device.type == "cuda" and torch.cuda.is_initialized():
+        index = torch.cuda.current_device()
+    try:
+        return Device(f"{name}:{index or 0}")
+    except ValueError:
+        return Device(f"ext_dev:{index or 0}")
+
+
+@hidden_from_dynamo
+def axes(x: Any) -> TensorAxes:
+    if x.is_quantized:
+        storage_type = str(x.dtype).removeprefix("torch.q").partition("x")[0]
+        return TensorAxes(storage_type, x.device, str(x.qscheme()).removeprefix("torch."), False)
+    nested = x.is_nested and x.layout is torch.strided
+    return TensorAxes(x.dtype, x.device, "nested" if nested else x.layout, x.requires_grad)
+
+
+@hidden_from_dynamo
+def check_readable(x: Any, refuse_tangent: bool) -> None:
+    if refuse_tangent and has_tangent([x]):
+        raise BufferError(
+            "the tensor has a forward-mode tangent, which would be lost; pass x.detach()"
+        )
+    if x.is_nested:
+        raise BufferError("a nested tensor cannot be exchanged; unbind() gives its parts")
+    if x.layout is not torch.strided:
+        raise BufferError(f"a tensor with layout {x.layout} cannot be exchanged; call to_dense()")
+    if x.is_quantized:
+        raise BufferError("a quantized tensor cannot be exchanged; call dequantize() or int_repr()")
+    try:
+        DType(x.dtype)
+    except TypeError:
+        raise BufferError(
+            f"{x.dtype} has no DLPack form; view(torch.uint8) gives its bytes"
+        ) from None
+    if x.is_meta:
+        raise BufferError("a meta tensor has no data; ndport.placeholder() describes such a tensor")
+
+
+@hidden_from_dynamo
+def why_unresolved(x: Any) -> tuple[str, str] | None:
+    """Why its values are not in memory as they stand, and what to pass instead."""
+    if torch.Tensor.is_neg(x):
+        return "it is a negative view, whose sign is not stored", "x.resolve_neg()"
+    if torch.Tensor.is_conj(x):
+        return "it is a conjugate view, whose sign is not stored", "x.resolve_conj()"
+    if torch.Tensor._is_zerotensor(x):
+        return "it is a zero tensor, which has no memory", "x.clone()"
+    return None
+
+
+@hidden_from_dynamo
+def storage_of(x: Any) -> Any:
+    """The tensor's storage, or None if it only wraps another tensor."""
+    with torch._C.DisableTorchFunction():
+        try:
+            storage = torch.Tensor.untyped_storage(x)
+            return storage if storage.data_ptr() or not storage.nbytes() else None
+        except RuntimeError:
+            return None
+
+
+@hidden_from_dynamo
+def check_fits_storage(x: Any, storage: Any) -> None:
+    """This comes before the export, which would already reach past a storage that has shrunk."""
+    # Read as plain integers: under torch.jit.trace, shape gives traced tensors.
+    reach = sum((int(n) - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
+    needed = (x.storage_offset() + reach + 1) * x.dtype.itemsize if int(x.numel()) else 0
+    if needed > storage.nbytes():
+        raise BufferError(
+            f"the tensor needs {needed} bytes, but its storage has been shrunk to "
+            f"{storage.nbytes()}; resize the storage back first"
+        )
+
+
+@hidden_from_dynamo
+def fast_reader_mismatch(
+    link: Callable[[bytes, Any], str | None], same_reading: Callable[[Any], bool]
+) -> str | None:
+    """Why the fast reader cannot be trusted with this torch, or None."""
+    library = "libtorch_cpu.dylib" if sys.platform == "darwin" else "libtorch_cpu.so"
+    path = os.path.join(os.path.dirname(torch.__file__), "lib", library)
+    with plain_torch(), torch.enable_grad():
+        real = torch.zeros(4, 5, 6, dtype=torch.float32, device="cpu")
+        if problem := link(os.fsencode(path), real):
+            return problem
+        pairs = torch.view_as_complex(real.view(60, 2))
+        tracked = real.clone().requires_grad_()
+        probes = [real, real[1:, ::2].permute(2, 0, 1), real[1, 2, 3], tracked]
+        probes += [real.view(torch.bfloat16), real.view(torch.uint8), pairs]
+        probes += [pairs.conj(), pairs.conj().imag, torch._efficientzerotensor(3, device="cpu")]
+        if not all(map(same_reading, probes)):
+            return "it disagreed with the safe route on a probe tensor"
+        with torch.no_grad():
+            if not same_reading(tracked):
+                return "it disagreed with the safe route about grad mode"
+    return None

@@ -1,0 +1,1 @@
+"""Operators: schemas, keys, libraries, and what the frameworks share about a call."""

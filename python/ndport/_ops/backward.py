@@ -1,0 +1,114 @@
+"""An operator's backward: the one function that serves torch's autograd and JAX's."""
+
+from __future__ import annotations
+
+import dis
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ndport._core import Operator
+from ndport._ops.state import Backward, sides_of, state_of
+
+
+def _may_read_results(function: Callable[..., Any]) -> bool:
+    """False only if the function's code never mentions its third parameter.
+
+    Results that nothing reads need not be kept, and may then be changed in place, as by relu_().
+    """
+    if not isinstance(function, types.FunctionType) or function.__code__.co_argcount < 3:
+        return True
+    code = function.__code__
+    telling = {code.co_varnames[2], "locals", "vars", "eval", "exec", "f_locals"}
+    for instruction in dis.get_instructions(code):
+        # Newer interpreters load two variables with one instruction.
+        named = instruction.argval
+        for name in named if isinstance(named, tuple) else [named]:
+            if isinstance(name, str) and name in telling:
+                return True
+    return False
+
+
+def register_backward(op: Operator, backward: Callable[..., Any]) -> None:
+    if not callable(backward):
+        raise TypeError(
+            f"{op.name}: backward is {type(backward).__name__}, expected a function "
+            "backward(grads, args, results)"
+        )
+    if not all(side.places for side in sides_of(op)):
+        raise ValueError(
+            f"{op.name}: a backward needs a tensor argument and a tensor result (a written "
+            f"argument counts once it is returned), but the schema is {op.schema}"
+        )
+    state = state_of(op)
+    if state.backward is not None:
+        warnings.warn(
+            f"the new backward of {op.name} overrides an earlier one, which functions that are "
+            "already compiled keep",
+            stacklevel=3,
+        )
+    elif op.has_kernel("Autograd"):
+        raise ValueError(f"{op.name}: it has an Autograd kernel already; remove that first")
+    state.backward = Backward(backward, _may_read_results(backward))
+    op._note_backward()
+
+
+def backward_of(op: Operator, way_out: str) -> Backward:
+    backward = state_of(op).backward
+    if backward is None:
+        raise BufferError(
+            f"{op.name}: an argument requires grad, but the operator has no backward, so its "
+            f"gradient would be lost; call register_backward, {way_out}"
+        )
+    return backward
+
+
+def gradients(op: Operator, returned: Any, args: Sequence[Any], array_type: type[Any]) -> list[Any]:
+    """Checks what a backward returned, and gives a gradient or None for each tensor in `args`."""
+    side = sides_of(op)[0]
+    given = returned if isinstance(returned, (list, tuple)) else [returned]
+    if len(given) != len(side.places):
+        names = ", ".join(side.params[index].name for index in side.places)
+        raise TypeError(
+            f"{op.name}: the backward returned {_described(returned)}, expected one gradient or "
+            f"None for each tensor argument: ({names})"
+        )
+    found: list[Any] = []
+    for index, gradient in zip(side.places, given, strict=True):
+        _collect(op, side.params[index].name, gradient, args[index], array_type, found)
+    return found
+
+
+def _collect(
+    op: Operator, name: str, gradient: Any, arg: Any, array_type: type[Any], found: list[Any]
+) -> None:
+    if type(arg) is list:
+        items = [None] * len(arg) if gradient is None else gradient
+        if not isinstance(items, list | tuple) or len(items) != len(arg):
+            raise TypeError(
+                f"{op.name}: the backward gave {_described(gradient)} for {name}, expected None "
+                f"or a list of {len(arg)}"
+            )
+        for index, item in enumerate(items):
+            _collect(op, f"{name}[{index}]", item, arg[index], array_type, found)
+    elif arg is not None:
+        found.append(gradient)
+        if gradient is None:
+            return
+        if not isinstance(gradient, array_type):
+            raise TypeError(
+                f"{op.name}: the backward gave {_described(gradient)} for {name}, expected None "
+                f"or the caller's array type, {array_type.__name__}"
+            )
+        if gradient.shape != arg.shape:
+            raise ValueError(
+                f"{op.name}: the backward gave a gradient of shape {tuple(gradient.shape)} for "
+                f"{name}, expected its own shape, {tuple(arg.shape)}"
+            )
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "None" if value is None else f"one {type(value).__name__}"

@@ -1,0 +1,209 @@
+"""Defining operators and registering kernels from Python, and loading native libraries."""
+
+from __future__ import annotations
+
+import os
+
+from ndport._core import (
+    Namespace,
+    Operator,
+    _add_method,
+    _key_index,
+    _LibraryHandle,
+    _load_library,
+    find_op,
+)
+from ndport._ops.keys import DispatchKey, key_set
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeAlias, TypeVar, overload
+
+    from ndport._ops.keys import _KeyLike
+
+    _Kernel: TypeAlias = "Callable[..., Any] | _Fallthrough"
+    _Boxed: TypeAlias = Callable[[Operator, int, list[Any]], Any]
+    _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_CATCH_ALL = 0
+
+
+class _Fallthrough:
+    """Registered in place of a kernel or a fallback, it masks the key out at no cost."""
+
+    def __repr__(self) -> str:
+        return "ndport.FALLTHROUGH"
+
+    def __reduce__(self) -> str:
+        return "FALLTHROUGH"
+
+
+FALLTHROUGH = _Fallthrough()
+_AS_DECORATOR: Any = object()
+
+
+def _warn(message: str, depth: int) -> None:
+    import warnings
+
+    warnings.warn(message, UserWarning, stacklevel=depth + 2)
+
+
+class Registration:
+    """A registered kernel or fallback. As a context manager, it is removed on exit."""
+
+    def __init__(self, handle: Any, ticket: int) -> None:
+        self._handle = handle
+        self._ticket = ticket
+
+    def remove(self) -> None:
+        """Removes it, which restores the one before. Removing it again does nothing."""
+        self._handle.remove(self._ticket)
+
+    def __enter__(self) -> Registration:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _as_layer(function: Callable[..., Any]) -> _Boxed:
+    return lambda op, keys_below, args: function(op, key_set(keys_below), args)
+
+
+def _as_backend(function: Callable[..., Any], op: Operator) -> _Boxed:
+    from ndport._ops.state import schema_of
+
+    names = [param.name for param in schema_of(op).args if param.keyword_only]
+    if not names:
+        return lambda op, keys_below, args: function(*args)
+    split = -len(names)
+    return lambda op, keys_below, args: function(
+        *args[:split], **dict(zip(names, args[split:], strict=True))
+    )
+
+
+def _register(handle: Any, op: Operator | None, key: int, kernel: _Kernel) -> Registration:
+    if isinstance(kernel, _Fallthrough):
+        boxed = None
+    elif not callable(kernel):
+        raise TypeError(
+            f"the kernel is {type(kernel).__name__}, expected a function or FALLTHROUGH"
+        )
+    elif op is None or key > DispatchKey.Meta._key_index:
+        boxed = _as_layer(kernel)
+    else:
+        boxed = _as_backend(kernel, op)
+    ticket, warning = handle.add(op and op.name, key, boxed)
+    registration = Registration(handle, ticket)
+    if warning:
+        try:
+            _warn(warning, depth=2)
+        except BaseException:  # the filters made it an error, so the call must have no effect
+            registration.remove()
+            raise
+    return registration
+
+
+class Library:
+    """Defines operators in a namespace, and registers Python kernels for any operator.
+
+    What it adds stays until `close()`, which a `with` block calls on exit. With `replace=True` it
+    takes the place of whatever the namespace held, as a notebook cell that is run twice needs.
+    """
+
+    def __init__(self, namespace: str, /, *, replace: bool = False) -> None:
+        self._handle = _LibraryHandle(namespace, replace)
+        self._namespace = namespace
+
+    def define(self, schema: str, /) -> Operator:
+        """Defines an operator. A bad schema, or a name that is taken, is a ValueError."""
+        op: Operator = self._handle.define(schema)
+        return op
+
+    if TYPE_CHECKING:
+
+        @overload
+        def impl(self, name: str, key: _KeyLike | None) -> Callable[[_Function], _Function]: ...
+        @overload
+        def impl(self, name: str, key: _KeyLike | None, kernel: _Kernel) -> Registration: ...
+
+    def impl(self, name: str, key: _KeyLike | None, kernel: _Kernel = _AS_DECORATOR) -> Any:
+        """Registers `kernel` for "name", "name.overload" or "other::name"; gives a Registration.
+
+        A backend or Meta kernel gets the operator's arguments, with NDArrays for tensors, and may
+        return any arrays. A layer's is `kernel(op, keys_below, args)`. The key None is the
+        catch-all for backends. Without `kernel` this is a decorator.
+        """
+        if not isinstance(name, str):
+            raise TypeError(f"name is {type(name).__name__}, expected the operator's name")
+        qualified = name if "::" in name else f"{self._namespace}::{name}"
+        op = find_op(qualified)
+        if op is None:
+            raise ValueError(f"cannot register a kernel for {qualified}, which is not defined")
+        index = _CATCH_ALL if key is None else _key_index(key)
+        if kernel is not _AS_DECORATOR:
+            return _register(self._handle, op, index, kernel)
+
+        def decorate(function: _Function) -> _Function:
+            _register(self._handle, op, index, function)
+            return function
+
+        return decorate
+
+    def close(self) -> None:
+        """Removes the library's operators and kernels. Closing it again does nothing."""
+        self._handle.close()
+
+    def __enter__(self) -> Library:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"ndport.Library({self._namespace!r})"
+
+
+_fallbacks = _LibraryHandle("_ndport_fallbacks", False)
+
+
+def register_fallback(key: _KeyLike, kernel: _Kernel, /) -> Registration:
+    """Registers `kernel(op, keys_below, args)` for every operator with no kernel for `key`."""
+    return _register(_fallbacks, None, _key_index(key), kernel)
+
+
+def load_library(path: str | os.PathLike[str], /) -> Namespace:
+    """Loads a compiled kernel library, and returns its namespace of operators.
+
+    It replaces whatever had that namespace; operators already in hand keep their kernels. If it
+    cannot be loaded, nothing changes.
+    """
+    os.stat(os.fspath(path))  # raises the OSError that names the file
+    namespace: Namespace
+    namespace, warnings = _load_library(os.fsencode(path))
+    for warning in warnings:
+        _warn(warning, depth=1)
+    return namespace
+
+
+# ---- Operator's methods. Each imports what it needs, so that importing ndport stays quick. ----
+
+
+def _register_backward(self: Operator, backward: _Function, /) -> _Function:
+    """Sets backward(grads, args, results), which gives a gradient or None for each tensor
+    argument, for torch and JAX alike. Returns `backward`, so this is also a decorator."""
+    from ndport._ops.backward import register_backward
+
+    register_backward(self, backward)
+    return backward
+
+
+def _signature(self: Operator) -> Any:
+    from ndport._ops.state import schema_of
+
+    return schema_of(self).signature()
+
+
+_add_method(Operator, "register_backward", _register_backward)
+_add_method(Operator, "_signature", _signature)

@@ -1,0 +1,63 @@
+"""What Python code keeps for each operator."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ndport._core import Operator
+from ndport._ops.nested import Side, side_of
+from ndport._ops.schema import Param, Schema
+
+_Part = TypeVar("_Part")
+_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Backward:
+    function: Callable[..., Any]
+    reads_results: bool
+
+
+class OperatorState:
+    def __init__(self, op: Operator) -> None:
+        args, results, choices = op._describe()
+        self.op = op
+        self.schema = Schema(
+            op.name, tuple(Param(*a) for a in args), tuple(Param(*r) for r in results), choices
+        )
+        self.sides = side_of(self.schema.args), side_of(self.schema.results)
+        self.backward: Backward | None = None
+        self._parts: dict[object, Any] = {}
+
+    def part(self, make: Callable[[Operator], _Part]) -> _Part:
+        """A framework's own state: the result of `make(op)`, which is called only once."""
+        if make not in self._parts:
+            with _lock:
+                if make not in self._parts:
+                    self._parts[make] = make(self.op)
+        part: _Part = self._parts[make]
+        return part
+
+    def has_part(self, make: Callable[[Operator], object]) -> bool:
+        return make in self._parts
+
+
+def state_of(op: Operator) -> OperatorState:
+    if op._state is None:
+        with _lock:
+            if op._state is None:
+                op._state = OperatorState(op)
+    state: OperatorState = op._state
+    return state
+
+
+def schema_of(op: Operator) -> Schema:
+    return state_of(op).schema
+
+
+def sides_of(op: Operator) -> tuple[Side, Side]:
+    """The arguments and the results."""
+    return state_of(op).sides

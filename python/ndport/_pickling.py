@@ -1,0 +1,113 @@
+"""What pickles name. New ones name only `ndport`, so that private files are free to move.
+
+Operators and namespaces pickle by name, as their code cannot travel.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from ndport import _core
+from ndport._core import Namespace, Operator, find_op, ops
+from ndport._ops import keys, library, profile
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _look_up(name: str) -> Any:
+    found: Any = find_op(name) or ops
+    if found is ops:
+        for part in name.split("::"):
+            found = getattr(found, part, None)
+    return found
+
+
+class Absent:
+    """Stands in for what this process has not loaded, and looks again each time it is used.
+
+    Unpickling must not fail: that kills a pool's worker, and Dask unpickles on its scheduler.
+    """
+
+    def __init__(self, name: str, path: str | None) -> None:
+        self._name = name
+        self._path = path
+
+    def _resolve(self) -> Any:
+        found = _look_up(self._name)
+        if found is not None:
+            return found
+        if self._path:
+            way_out = f"call ndport.load_library({self._path!r}), or the load_inline that built it"
+        else:
+            library = f"ndport.Library({self._name.partition('::')[0]!r})"
+            way_out = f"run the code that defines it ({library}, load_library or load_inline)"
+        raise RuntimeError(f"{self._name} is not loaded in this process; first {way_out}")
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._resolve()(*args, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = _look_up(self._name)
+        if found is not None:
+            return getattr(found, name)
+        # Serialisers probe for attributes, so only a call may fail.
+        return Absent(self._name + ("." if "::" in self._name else "::") + name, self._path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find, (self._name, self._path)
+
+    def __repr__(self) -> str:
+        return f"<ndport: {self._name}, which was not loaded when it was unpickled>"
+
+
+def find(name: str, path: str | None) -> Any:
+    found = _look_up(name)
+    return Absent(name, path) if found is None else found
+
+
+def root() -> Namespace:
+    return ops
+
+
+def _reduce(self: Operator | Namespace) -> tuple[Any, ...]:
+    name, path = _core._name_and_path(self)
+    return (find, (name, path)) if name else (root, ())
+
+
+# Stored pickles rely on both tables, so they only grow.
+_PRIVATE_NAMES = {
+    "_restore_array": _core._restore_array,
+    "_find_by_name": find,
+    "_root_namespace": root,
+    "_ThreadKeys": keys._ThreadKeys,
+    "_Calls": profile.Calls,
+    "_Copy": profile.Copy,
+}
+_MODULES_OF_RELEASE_0_1 = {
+    "ndport._by_name": sys.modules[__name__],
+    "ndport._keys": keys,
+    "ndport._library": library,
+    "ndport._profile": profile,
+}
+
+
+def publish(value: object, name: str) -> None:
+    """Has a class or a function pickled as `ndport.name`. Any other value is left alone."""
+    if callable(value) and not isinstance(value, Namespace):
+        _core._publish(value, name)
+
+
+def publish_all(package: dict[str, Any]) -> None:
+    """Takes the package's globals, and adds to them the private names that pickles need."""
+    public = {name: value for name, value in package.items() if not name.startswith("_")}
+    package.update(_PRIVATE_NAMES)
+    for name, value in (public | _PRIVATE_NAMES).items():
+        publish(value, name)
+    type(library.FALLTHROUGH).__module__ = keys.DispatchKey.new.__module__ = "ndport"
+    _core._add_method(Operator, "__reduce__", _reduce)
+    _core._add_method(Namespace, "__reduce__", _reduce)
+    sys.modules.update(_MODULES_OF_RELEASE_0_1)
