@@ -8,11 +8,11 @@
 #include "copy/torch_threads.h"
 #include "copy/workers.h"
 
-/* Each seat starts on a range of its own, so that a thread finds in its cache what it left there
-   last time, and then helps with the others. */
+/* Each seat takes pieces from the front of a range of its own, and then from the back of the
+   others. So a thread gets much the same pieces each time, and finds their data in its cache. */
 typedef struct range {
-    _Alignas(NDP_LINE) _Atomic int64_t next;
-    int64_t end;
+    _Alignas(8) int32_t first;
+    int32_t last; /* not included */
 } range;
 
 static atomic_bool taken; /* guards the rest, and both kinds of threads */
@@ -20,20 +20,27 @@ static struct {
     _Alignas(NDP_LINE) ndp_job job;
     uint64_t float_mode;
     atomic_bool failed;
-    range ranges[NDP_MAX_THREADS];
+    struct {
+        _Alignas(NDP_LINE) _Atomic range left;
+    } seats[NDP_MAX_THREADS];
 } shared;
+
+/* -1 if there is none left. */
+static int64_t take_piece(int owner, bool own) {
+    for (range seen = shared.seats[owner].left; seen.first < seen.last && !shared.failed;) {
+        const range rest = {seen.first + own, seen.last - !own};
+        if (atomic_compare_exchange_weak(&shared.seats[owner].left, &seen, rest))
+            return own ? seen.first : rest.last;
+    }
+    return -1;
+}
 
 static void take_pieces(int seat) {
     const ndp_job *job = &shared.job;
     const uint64_t saved = ndp_swap_float_mode(shared.float_mode);
-    for (int i = 0, owner = seat; i < job->threads; i++, owner = (owner + 1) % job->threads) {
-        range *range = &shared.ranges[owner];
-        while (!shared.failed && range->next < range->end) {
-            const int64_t piece = range->next++;
-            if (piece < range->end && !job->run(job->context, seat, piece, piece + 1))
-                shared.failed = true;
-        }
-    }
+    for (int i = 0; i < job->threads; i++)
+        for (int64_t piece; (piece = take_piece((seat + i) % job->threads, i == 0)) >= 0;)
+            if (!job->run(job->context, seat, piece, piece + 1)) shared.failed = true;
     ndp_swap_float_mode(saved);
 }
 
@@ -42,9 +49,10 @@ static void share(const ndp_job *job, int threads) {
     shared.job.threads = threads;
     shared.float_mode = ndp_float_mode();
     atomic_store_explicit(&shared.failed, false, memory_order_relaxed);
-    for (int64_t seat = 0, next = 0; seat < threads; seat++) {
-        atomic_store_explicit(&shared.ranges[seat].next, next, memory_order_relaxed);
-        shared.ranges[seat].end = next = ndp_piece_start(seat + 1, threads, job->pieces);
+    range own = {0, 0};
+    for (int seat = 0; seat < threads; seat++) {
+        own = (range){own.last, (int32_t)ndp_piece_start(seat + 1, threads, job->pieces)};
+        atomic_store_explicit(&shared.seats[seat].left, own, memory_order_relaxed);
     }
 }
 

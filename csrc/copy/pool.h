@@ -15,7 +15,7 @@ typedef struct ndp_job {
        time have one `seat`, which is less than `threads`, and 0 on the caller's thread. */
     bool (*run)(void *context, int seat, int64_t first, int64_t last);
     void *context;
-    int64_t pieces; /* at least 1 */
+    int64_t pieces; /* from 1 to INT32_MAX */
     int threads;    /* the most that may take part, the caller included */
     bool brief;     /* it would be over before a sleeping thread could wake */
 } ndp_job;

@@ -1,4 +1,7 @@
 /* Runs a plan: cuts it into pieces, and shares them among threads. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE /* clocks */
+#endif
 #include <stdlib.h>
 
 #include "copy/clock.h"
@@ -24,7 +27,7 @@ static int choose_threads(const ndp_plan *plan, int64_t most) {
 }
 
 static int64_t count_pieces(const ndp_plan *plan, int threads) {
-    return threads * (1 + plan->effort / PIECE_EFFORT / threads);
+    return ndp_min(threads * (1 + plan->effort / PIECE_EFFORT / threads), INT32_MAX);
 }
 
 static bool share(const ndp_plan *plan, ndp_job job) {
