@@ -30,17 +30,22 @@ def _may_read_results(function: Callable[..., Any]) -> bool:
     return False
 
 
-def register_backward(op: Operator, backward: Callable[..., Any]) -> None:
-    if not callable(backward):
+def check_rule(op: Operator, rule: str, first_parameter: str, function: object) -> None:
+    """Whether `function` can be the operator's backward or jvp."""
+    if not callable(function):
         raise TypeError(
-            f"{op.name}: backward is {type(backward).__name__}, expected a function "
-            "backward(grads, args, results)"
+            f"{op.name}: {rule} is {type(function).__name__}, expected a function "
+            f"{rule}({first_parameter}, args, results)"
         )
     if not all(side.places for side in sides_of(op)):
         raise ValueError(
-            f"{op.name}: a backward needs a tensor argument and a tensor result (a written "
+            f"{op.name}: a {rule} needs a tensor argument and a tensor result (a written "
             f"argument counts once it is returned), but the schema is {op.schema}"
         )
+
+
+def register_backward(op: Operator, backward: Callable[..., Any]) -> None:
+    check_rule(op, "backward", "grads", backward)
     state = state_of(op)
     if state.backward is not None:
         warnings.warn(
@@ -71,44 +76,53 @@ def gradients(op: Operator, returned: Any, args: Sequence[Any], array_type: type
     if len(given) != len(side.places):
         names = ", ".join(side.params[index].name for index in side.places)
         raise TypeError(
-            f"{op.name}: the backward returned {_described(returned)}, expected one gradient or "
+            f"{op.name}: the backward returned {described(returned)}, expected one gradient or "
             f"None for each tensor argument: ({names})"
         )
     found: list[Any] = []
     for index, gradient in zip(side.places, given, strict=True):
-        _collect(op, side.params[index].name, gradient, args[index], array_type, found)
+        name = side.params[index].name
+        collect(op, "backward", name, gradient, args[index], array_type, found)
     return found
 
 
-def _collect(
-    op: Operator, name: str, gradient: Any, arg: Any, array_type: type[Any], found: list[Any]
+def collect(
+    op: Operator,
+    rule: str,
+    name: str,
+    gradient: Any,
+    arg: Any,
+    array_type: type[Any],
+    found: list[Any],
 ) -> None:
+    """Checks the derivative that `rule` gave for one value, and adds its tensors to `found`."""
     if type(arg) is list:
         items = [None] * len(arg) if gradient is None else gradient
         if not isinstance(items, list | tuple) or len(items) != len(arg):
             raise TypeError(
-                f"{op.name}: the backward gave {_described(gradient)} for {name}, expected None "
+                f"{op.name}: the {rule} gave {described(gradient)} for {name}, expected None "
                 f"or a list of {len(arg)}"
             )
         for index, item in enumerate(items):
-            _collect(op, f"{name}[{index}]", item, arg[index], array_type, found)
+            collect(op, rule, f"{name}[{index}]", item, arg[index], array_type, found)
     elif arg is not None:
         found.append(gradient)
         if gradient is None:
             return
         if not isinstance(gradient, array_type):
             raise TypeError(
-                f"{op.name}: the backward gave {_described(gradient)} for {name}, expected None "
+                f"{op.name}: the {rule} gave {described(gradient)} for {name}, expected None "
                 f"or the caller's array type, {array_type.__name__}"
             )
         if gradient.shape != arg.shape:
+            kind = "gradient" if rule == "backward" else "tangent"
             raise ValueError(
-                f"{op.name}: the backward gave a gradient of shape {tuple(gradient.shape)} for "
+                f"{op.name}: the {rule} gave a {kind} of shape {tuple(gradient.shape)} for "
                 f"{name}, expected its own shape, {tuple(arg.shape)}"
             )
 
 
-def _described(value: Any) -> str:
+def described(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"a {type(value).__name__} of {len(value)}"
     return "None" if value is None else f"one {type(value).__name__}"

@@ -199,6 +199,15 @@ def _register_backward(self: Operator, backward: _Function, /) -> _Function:
     return backward
 
 
+def _register_jvp(self: Operator, jvp: _Function, /) -> _Function:
+    """Sets jvp(tangents, args, results), which gives a tangent or None for each result, for
+    forward mode in torch and JAX alike. Returns `jvp`, so this is also a decorator."""
+    from ndport._ops.jvp import register_jvp
+
+    register_jvp(self, jvp)
+    return jvp
+
+
 def _signature(self: Operator) -> Any:
     from ndport._ops.state import schema_of
 
@@ -206,4 +215,5 @@ def _signature(self: Operator) -> Any:
 
 
 _add_method(Operator, "register_backward", _register_backward)
+_add_method(Operator, "register_jvp", _register_jvp)
 _add_method(Operator, "_signature", _signature)

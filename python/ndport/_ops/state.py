@@ -30,6 +30,7 @@ class OperatorState:
         )
         self.sides = side_of(self.schema.args), side_of(self.schema.results)
         self.backward: Backward | None = None
+        self.jvp: Callable[..., Any] | None = None
         self._parts: dict[object, Any] = {}
 
     def part(self, make: Callable[[Operator], _Part]) -> _Part:

@@ -1,0 +1,59 @@
+"""An operator's jvp: the one function that serves forward mode in torch and in JAX."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ndport._core import Operator
+from ndport._ops.backward import check_rule, collect, described
+from ndport._ops.state import sides_of, state_of
+
+
+def register_jvp(op: Operator, jvp: Callable[..., Any]) -> None:
+    check_rule(op, "jvp", "tangents", jvp)
+    state = state_of(op)
+    if state.jvp is not None:
+        warnings.warn(
+            f"the new jvp of {op.name} overrides an earlier one, which functions that are already "
+            "compiled keep",
+            stacklevel=3,
+        )
+    state.jvp = jvp
+
+
+def jvp_of(op: Operator, way_out: str) -> Callable[..., Any]:
+    jvp = state_of(op).jvp
+    if jvp is None:
+        raise TypeError(
+            f"{op.name}: an argument has a forward-mode tangent, but the operator has no jvp, so "
+            f"it would be lost; call register_jvp, {way_out}"
+        )
+    return jvp
+
+
+def run_jvp(
+    op: Operator,
+    jvp: Callable[..., Any],
+    tangents: Sequence[Any],
+    args: Sequence[Any],
+    results: Sequence[Any],
+    array_type: type[Any],
+) -> list[Any]:
+    """Takes a tangent or None for each tensor in `args`, and gives one for each in `results`."""
+    inputs, outputs = sides_of(op)
+    nested = inputs.refill(args, tangents)
+    returned = jvp(tuple(nested[index] for index in inputs.places), tuple(args), tuple(results))
+    given = returned if isinstance(returned, (list, tuple)) else [returned]
+    if len(results) == 1 and type(results[0]) is list and type(returned) is list:
+        given = [returned]
+    if len(given) != len(results):
+        raise TypeError(
+            f"{op.name}: the jvp returned {described(returned)}, expected one tangent or None for "
+            f"each of the {len(results)} results"
+        )
+    found: list[Any] = []
+    for index in outputs.places:
+        collect(op, "jvp", f"result {index}", given[index], results[index], array_type, found)
+    return found
