@@ -1,6 +1,7 @@
 #include "dispatch/call.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "dispatch/constraints.h"
 #include "dispatch/environment.h"
@@ -84,7 +85,7 @@ ndp_status ndp_call_set(ndp_call *call, int32_t index, const ndp_value *value) {
 /* ---- Around the kernel ---- */
 
 /* Allocates the declared results that are not there yet, and sets the aliases. */
-static ndp_status prepare_results(const running_call *running, const ndp_binding *bindings,
+static ndp_status prepare_results(const running_call *running, ndp_binding *bindings,
                                   uint32_t wanted) {
     const ndp_call *call = &running->call;
     const ndp_schema *schema = call->op->schema;
@@ -100,7 +101,7 @@ static ndp_status prepare_results(const running_call *running, const ndp_binding
                          .flags = running->placeholders ? NDP_F_PLACEHOLDER : 0,
                          .dynamism = NDP_BOUNDED};
         ndp_array *array;
-        NDP_TRY(ndp_describe_result(schema, i, bindings, shape, &spec, call->error));
+        NDP_TRY(ndp_describe_result(&(ndp_scope){schema, bindings, call->error}, i, shape, &spec));
         NDP_TRY(ndp_environment_allocate(&spec, &array, call->error));
         call->results[i] = ndp_value_tensor(array);
     }
@@ -138,10 +139,12 @@ static inline ndp_status run_kernel(ndp_call *call, const ndp_registration *chos
 }
 
 /* For a call with something to check. The results are NDP_NONE, or all `given`. */
-static ndp_status run_checked(running_call *running, const ndp_registration *chosen, bool given) {
+static inline __attribute__((always_inline)) ndp_status run_bound(running_call *running,
+                                                                  const ndp_registration *chosen,
+                                                                  bool given,
+                                                                  ndp_binding *bindings) {
     ndp_call *call = &running->call;
     const ndp_schema *schema = call->op->schema;
-    ndp_binding bindings[schema->variable_count + 1];
     ndp_status status = ndp_check_arguments(schema, call->args, bindings, call->error);
     if (status == NDP_OK && given) status = check_results(call, bindings);
     /* Layers and fallbacks get their results from the keys below, and an interpreter its own. */
@@ -154,6 +157,23 @@ static ndp_status run_checked(running_call *running, const ndp_registration *cho
     if (!schema->plain_results) status = prepare_results(running, bindings, NDP_PARAM_ALIAS);
     if (status == NDP_OK) status = check_results(call, bindings);
     return NDP_LIKELY(status == NDP_OK) ? NDP_OK : ndp_blame(call->op, status, call->error);
+}
+
+NDP_COLD static ndp_status run_with_many_bindings(running_call *running,
+                                                  const ndp_registration *chosen, bool given) {
+    const ndp_call *call = &running->call;
+    ndp_binding *bindings = malloc((size_t)call->op->schema->variable_count * sizeof *bindings);
+    if (!bindings) return ndp_blame(call->op, ndp_out_of_memory(call->error), call->error);
+    const ndp_status status = run_bound(running, chosen, given, bindings);
+    free(bindings);
+    return status;
+}
+
+static ndp_status run_checked(running_call *running, const ndp_registration *chosen, bool given) {
+    if (NDP_UNLIKELY(running->call.op->schema->variable_count > NDP_FEW_BINDINGS))
+        return run_with_many_bindings(running, chosen, given);
+    ndp_binding bindings[NDP_FEW_BINDINGS];
+    return run_bound(running, chosen, given, bindings);
 }
 
 static inline __attribute__((always_inline)) ndp_status run(const ndp_op *op, const ndp_plan *plan,
@@ -273,18 +293,12 @@ ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value 
     return status == NDP_OK ? NDP_OK : ndp_blame(op, status, error);
 }
 
-static __attribute__((noinline)) bool meets_constraints(const ndp_schema *schema,
-                                                        const ndp_value *args) {
-    ndp_binding bindings[schema->variable_count + 1];
-    return ndp_check_arguments(schema, args, bindings, NULL) == NDP_OK;
-}
-
 static inline const ndp_kernel *typed_kernel(const ndp_op *op, const ndp_plan *plan,
                                              const ndp_value *args, ndp_keyset *keys_below) {
     const ndp_kernel *kernel = &plan->chosen->kernel;
     if (NDP_UNLIKELY(!kernel->typed || !op->schema->plain_results)) return NULL;
     if (keys_below) *keys_below = plan->keys & NDP_KEYS_BELOW(plan->key);
-    return !op->schema->checked_count || meets_constraints(op->schema, args) ? kernel : NULL;
+    return !op->schema->checked_count || ndp_meets_constraints(op->schema, args) ? kernel : NULL;
 }
 
 static __attribute__((noinline)) const ndp_kernel *resolve_any(const ndp_op *op, ndp_route route,

@@ -107,6 +107,13 @@ static ndp_status parse_list(ndp_parser *parser, const ndp_type *type, ndp_value
     return NDP_OK;
 }
 
+/* The tag of the Scalar that comes next. */
+static uint32_t scalar_tag(const ndp_parser *parser) {
+    if (*parser->at == 'T' || *parser->at == 'F') return NDP_BOOL;
+    const char next = parser->at[strspn(parser->at, "-0123456789")];
+    return next && strchr(".eEin", next) ? NDP_FLOAT : NDP_INT;
+}
+
 ndp_status ndp_parse_literal(ndp_parser *parser, const ndp_type *type, ndp_value *out) {
     const char *const start = parser->at;
     if (ndp_parser_accept_word(parser, "None")) {
@@ -115,8 +122,8 @@ ndp_status ndp_parse_literal(ndp_parser *parser, const ndp_type *type, ndp_value
         return ndp_parser_fail(parser, start, "None needs an optional type: write %s?",
                                ndp_type_text(type).text);
     }
-    *out = (ndp_value){.tag = type->tag};
-    switch (type->tag) {
+    *out = (ndp_value){.tag = type->tag == NDP_SCALAR ? scalar_tag(parser) : type->tag};
+    switch (out->tag) {
     case NDP_INT: return ndp_parser_integer(parser, &out->as.integer);
     case NDP_FLOAT: return parse_float(parser, &out->as.real);
     case NDP_STR: return parse_string(parser, out);

@@ -13,7 +13,9 @@ typedef struct ndp_word {
 typedef struct ndp_draft {
     ndp_variable variable;
     const char *first_use;
-    bool in_argument;
+    bool in_formula;
+    const char *independent; /* where that is said, or NULL */
+    bool given;              /* an argument's shape or dtype gives its value */
     int32_t index;
     struct ndp_draft *next;
 } ndp_draft;
@@ -21,8 +23,8 @@ typedef struct ndp_draft {
 typedef struct ndp_parser {
     const char *text, *at; /* `at` never rests on white space */
     ndp_schema *schema;
-    ndp_draft *drafts; /* newest first */
-    bool in_results;
+    ndp_draft *drafts;         /* newest first */
+    const char *results_start; /* NULL while the arguments are read */
     int depth;
     ndp_error *error;
 } ndp_parser;
@@ -68,6 +70,9 @@ ndp_status ndp_parse_literal(ndp_parser *parser, const ndp_type *type, ndp_value
 
 /* What follows a `{`. */
 ndp_status ndp_parse_constraint(ndp_parser *parser, const ndp_constraint **out);
+
+/* The variable of that name, or NULL. */
+ndp_draft *ndp_parser_find(const ndp_parser *parser, ndp_word name);
 
 /* The `where` clause, if there is one. Then checks every variable, and stores them. */
 ndp_status ndp_parse_variables(ndp_parser *parser);

@@ -11,6 +11,9 @@ _Atomic uint64_t ndp_registry_version;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static ndp_op *buckets[BUCKETS];
 static ndp_library *libraries; /* all but the staged ones */
+/* By namespace. A library leaves when it is closed or retired, so that replacing a namespace never
+   walks its history, and comes back if it is given more. */
+static ndp_library *live_libraries[BUCKETS];
 static ndp_registration *fallbacks;
 
 static void acquire(void) { pthread_mutex_lock(&mutex); }
@@ -28,11 +31,15 @@ static void lock(void) {
 
 static const char *name_of(const ndp_op *op) { return op->schema->signature.name; }
 
-/* Where the operator of that name is linked, or would be. */
-static ndp_op **slot_for(const char *name) {
+static uint32_t bucket_of(const char *name) {
     uint32_t hash = 2166136261u; /* FNV-1a */
     for (const char *at = name; *at; at++) hash = (hash ^ (uint8_t)*at) * 16777619u;
-    ndp_op **slot = &buckets[hash % BUCKETS];
+    return hash % BUCKETS;
+}
+
+/* Where the operator of that name is linked, or would be. */
+static ndp_op **slot_for(const char *name) {
+    ndp_op **slot = &buckets[bucket_of(name)];
     while (*slot && strcmp(name_of(*slot), name)) slot = &(*slot)->next_in_bucket;
     return slot;
 }
@@ -42,6 +49,19 @@ static void set_listed(ndp_op *op, bool listed) {
     *slot_for(name_of(op)) = listed ? op : op->next_in_bucket;
     op->listed = listed;
     atomic_fetch_add(&ndp_registry_version, 1);
+}
+
+static void set_live(ndp_library *library, bool live) {
+    if (library->live == live) return;
+    library->live = live;
+    ndp_library **link = &live_libraries[bucket_of(library->name)];
+    if (live) {
+        library->next_live = *link;
+        *link = library;
+    } else {
+        while (*link != library) link = &(*link)->next_live;
+        *link = library->next_live;
+    }
 }
 
 static ndp_op *find_in(const ndp_library *library, const char *name) {
@@ -97,8 +117,10 @@ static void set_active(ndp_registration *registration, bool active) {
 }
 
 static void retire(const char *name) {
-    for (ndp_library *library = libraries; library; library = library->next) {
+    for (ndp_library *library = live_libraries[bucket_of(name)], *next; library; library = next) {
+        next = library->next_live;
         if (strcmp(library->name, name)) continue;
+        set_live(library, false);
         for (ndp_op *op = library->ops; op; op = op->next_in_library) set_listed(op, false);
         for (ndp_registration *each = library->registrations; each; each = each->next_in_library)
             if (!each->op || strcmp(each->op->schema->space, name)) set_active(each, false);
@@ -118,10 +140,13 @@ const ndp_op *ndp_registry_find(const char *name) {
 size_t ndp_registry_list(const ndp_library *only, const ndp_op **out, size_t room) {
     size_t count = 0;
     lock();
-    for (const ndp_library *library = libraries; library; library = library->next) {
-        if (only && library != only) continue;
-        for (const ndp_op *op = library->ops; op; op = op->next_in_library)
-            if ((only || op->listed) && count++ < room) out[count - 1] = op;
+    if (only) {
+        for (const ndp_op *op = only->ops; op; op = op->next_in_library)
+            if (count++ < room) out[count - 1] = op;
+    } else {
+        for (size_t i = 0; i < BUCKETS; i++)
+            for (const ndp_op *op = buckets[i]; op; op = op->next_in_bucket)
+                if (count++ < room) out[count - 1] = op;
     }
     unlock();
     return count;
@@ -171,6 +196,7 @@ void ndp_library_close(ndp_library *library) {
     if (!library) return;
     lock();
     library->closed = true;
+    set_live(library, false);
     for (ndp_op *op = library->ops; op; op = op->next_in_library) set_listed(op, false);
     for (ndp_registration *each = library->registrations; each; each = each->next_in_library)
         set_active(each, false);
@@ -196,6 +222,7 @@ static ndp_status add_op(ndp_library *library, ndp_op *op, ndp_error *error) {
     op->next_in_library = library->ops;
     library->ops = op;
     if (library->staged) return NDP_OK;
+    set_live(library, true);
     refresh(op);
     set_listed(op, true);
     return NDP_OK;
@@ -284,7 +311,10 @@ ndp_status ndp_library_add(ndp_library *library, const char *name, ndp_key key,
     registration->next_in_library = library->registrations;
     library->registrations = registration;
     /* If another thread has just closed the library, this went with the rest. */
-    if (!library->staged && !library->closed) set_active(registration, true);
+    if (!library->staged && !library->closed) {
+        set_live(library, true);
+        set_active(registration, true);
+    }
     unlock();
     if (out) *out = registration;
     return NDP_OK;
@@ -312,6 +342,7 @@ ndp_status ndp_library_commit(ndp_library *library, ndp_error *error) {
     lock();
     retire(library->name);
     library->staged = false;
+    set_live(library, true);
     library->next = libraries;
     libraries = library;
     for (ndp_registration *each = reversed; each; each = each->next_in_library)

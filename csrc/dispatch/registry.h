@@ -35,6 +35,8 @@ struct ndp_library {
     ndp_op *ops; /* newest first */
     ndp_registration *registrations;
     ndp_library *next;
+    ndp_library *next_live; /* among those that retiring their namespace would change */
+    bool live;
     bool staged; /* what is added waits for ndp_library_commit */
     bool closed;
     char *path;       /* of its file, or NULL */

@@ -5,9 +5,9 @@
 #include "dispatch/parser.h"
 
 static const char *const tag_names[] = {"None", "Tensor",     "int",    "float", "bool",
-                                        "str",  "ScalarType", "Device", "list"};
+                                        "str",  "ScalarType", "Device", "list",  "Scalar"};
 
-const char *ndp_tag_name(uint32_t tag) { return tag <= NDP_LIST ? tag_names[tag] : "a bad tag"; }
+const char *ndp_tag_name(uint32_t tag) { return tag <= NDP_SCALAR ? tag_names[tag] : "a bad tag"; }
 
 ndp_text ndp_type_text(const ndp_type *type) {
     ndp_text out = type->item ? ndp_type_text(type->item) : (ndp_text){""};
@@ -56,14 +56,21 @@ static ndp_status parse_list_suffix(ndp_parser *parser, ndp_type **type) {
     return (*type = ndp_parser_copy(parser, &list, sizeof list)) ? NDP_OK : NDP_MEMORY_ERROR;
 }
 
+static ndp_status parse_tag(ndp_parser *parser, uint8_t *out) {
+    /* What is symbolic to torch's tracer has a value by the time that a kernel runs. */
+    if (ndp_parser_accept_word(parser, "SymInt")) return *out = NDP_INT, NDP_OK;
+    if (ndp_parser_accept_word(parser, "SymFloat")) return *out = NDP_FLOAT, NDP_OK;
+    if (ndp_parser_accept_word(parser, "SymBool")) return *out = NDP_BOOL, NDP_OK;
+    for (*out = NDP_TENSOR; *out <= NDP_SCALAR; ++*out)
+        if (*out != NDP_LIST && ndp_parser_accept_word(parser, tag_names[*out])) return NDP_OK;
+    return ndp_parser_expected(
+        parser, "a type (Tensor, int, SymInt, float, bool, Scalar, str, ScalarType or Device)");
+}
+
 static ndp_status parse_type(ndp_parser *parser, ndp_param *param, ndp_word *alias) {
     ndp_type *type = ndp_parser_allocate(parser, sizeof *type);
     if (!type) return NDP_MEMORY_ERROR;
-    type->tag = NDP_TENSOR;
-    while (!ndp_parser_accept_word(parser, tag_names[type->tag]))
-        if (++type->tag == NDP_LIST)
-            return ndp_parser_expected(
-                parser, "a type (Tensor, int, float, bool, str, ScalarType or Device)");
+    NDP_TRY(parse_tag(parser, &type->tag));
     if (type->tag == NDP_TENSOR) NDP_TRY(parse_annotations(parser, param, alias));
     for (;;) {
         if (!type->optional && ndp_parser_accept(parser, "?"))
@@ -83,7 +90,7 @@ static ndp_status parse_type(ndp_parser *parser, ndp_param *param, ndp_word *ali
 
 /* A type, and a name unless `named` is false. */
 static ndp_status parse_param(ndp_parser *parser, param_list *list, bool named) {
-    const char *const what = parser->in_results ? "result" : "argument";
+    const char *const what = parser->results_start ? "result" : "argument";
     if (list->count == NDP_MAX_ARGS)
         return ndp_parser_fail(parser, parser->at, "more %ss than the limit of %d", what,
                                NDP_MAX_ARGS);
@@ -91,7 +98,7 @@ static ndp_status parse_param(ndp_parser *parser, param_list *list, bool named) 
     *param = (ndp_param){.name = "", .source = -1};
     list->aliases[list->count] = (ndp_word){NULL, 0};
     NDP_TRY(parse_type(parser, param, &list->aliases[list->count]));
-    if (!parser->in_results || (named && ndp_parser_peek(parser).length)) {
+    if (!parser->results_start || (named && ndp_parser_peek(parser).length)) {
         ndp_word name;
         NDP_TRY(ndp_parser_name(parser, "the argument's name", &name));
         for (int32_t i = 0; i < list->count; i++)
@@ -179,7 +186,7 @@ static ndp_status parse_result(ndp_parser *parser, const param_list *args, param
 
 static ndp_status parse_results(ndp_parser *parser, const param_list *args, param_list *results) {
     NDP_TRY(ndp_parser_require(parser, "->"));
-    parser->in_results = true;
+    parser->results_start = parser->at;
     if (!ndp_parser_accept(parser, "(")) return parse_result(parser, args, results, false);
     while (!ndp_parser_accept(parser, ")")) {
         if (results->count && !ndp_parser_accept(parser, ","))
@@ -220,6 +227,7 @@ static void index_params(ndp_schema *schema) {
             schema->tensor_args[schema->tensor_count++] = (uint8_t)i;
         if (arg->constraint || (arg->flags & NDP_PARAM_WRITTEN))
             schema->checked_args[schema->checked_count++] = (uint8_t)i;
+        if (arg->constraint) schema->has_formulas |= arg->constraint->has_formula;
         if (arg->type->tag == NDP_DEVICE && schema->device_arg < 0) schema->device_arg = i;
     }
     schema->plain_results = true;

@@ -11,18 +11,22 @@ typedef enum ndp_dim_kind {
     NDP_DIM_CONSTANT,
     NDP_DIM_NAME, /* `value` is a variable */
     NDP_DIM_ANY,
-    NDP_DIM_PACK, /* `*name`: `value` is a variable, or -1 for `*_` */
-    NDP_DIM_ADD,
+    NDP_DIM_PACK,     /* `*name`: `value` is a variable, or -1 for `*_` */
+    NDP_DIM_MULTIPLE, /* `2 * d` in an argument: a formula that can give its variable, `value` */
+    NDP_DIM_FORMULA,
+    NDP_DIM_ADD, /* from here on, only steps of a formula */
     NDP_DIM_SUBTRACT,
     NDP_DIM_MULTIPLY,
     NDP_DIM_DIVIDE
 } ndp_dim_kind;
 
-/* One entry of a shape. Only a result's may be arithmetic. */
+/* One entry of a shape, or one step of a formula. */
 typedef struct ndp_dim {
     ndp_dim_kind kind;
+    int32_t step_count;
     int64_t value;
-    const struct ndp_dim *left, *right;
+    int64_t factor;              /* of a multiple */
+    const struct ndp_dim *steps; /* of a formula, in postfix order so that nothing recurses */
 } ndp_dim;
 
 /* What braces say of each tensor in an argument or a result. */
@@ -31,8 +35,10 @@ typedef struct ndp_constraint {
     int32_t dtype_variable; /* or -1 */
     int32_t dim_count;      /* -1 if there is no shape */
     int32_t pack;           /* which entry is a pack, or -1 */
-    bool contiguous;
-    size_t alignment; /* or 0 */
+    bool contiguous, rows;
+    bool rows_or_aligned; /* one test for the rarer layouts */
+    bool has_formula;     /* an entry is NDP_DIM_FORMULA */
+    size_t alignment;     /* or 0 */
     const ndp_dim *dims;
     const char *shape_text;
 } ndp_constraint;
@@ -45,6 +51,7 @@ typedef struct ndp_variable {
     int32_t argument;      /* the int or ScalarType argument of the same name, or -1 */
     int32_t allowed_count; /* 0 allows every dtype */
     const DLDataType *allowed;
+    bool independent; /* items along this axis, or these axes, do not affect one another */
 } ndp_variable;
 
 typedef struct ndp_schema {
@@ -59,6 +66,7 @@ typedef struct ndp_schema {
     uint8_t tensor_args[NDP_MAX_ARGS];  /* may hold a tensor */
     uint8_t checked_args[NDP_MAX_ARGS]; /* are written, or have a constraint */
     int32_t device_arg;                 /* the first Device argument, or -1 */
+    bool has_formulas;                  /* in its arguments */
     bool plain_results;                 /* none has a constraint or is an alias */
 
     struct ndp_chunk *memory;

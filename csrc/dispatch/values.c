@@ -42,6 +42,8 @@ NDP_COLD static ndp_status wrong_value(const ndp_type *type, const char *got,
 ndp_status ndp_check_value(const ndp_type *type, const ndp_value *value, const ndp_place *place,
                            ndp_error *error) {
     if (value->tag != type->tag) {
+        if (type->tag == NDP_SCALAR && value->tag >= NDP_INT && value->tag <= NDP_BOOL)
+            return NDP_OK;
         if (value->tag == NDP_NONE && type->optional) return NDP_OK;
         return wrong_value(type, ndp_tag_name(value->tag), place, error);
     }
@@ -51,6 +53,7 @@ ndp_status ndp_check_value(const ndp_type *type, const ndp_value *value, const n
     case NDP_DTYPE:
         if (ndp_dtype_is_valid(value->as.dtype)) return NDP_OK;
         return wrong_value(type, "a malformed dtype", place, error);
+    case NDP_SCALAR: return wrong_value(type, "tagged NDP_SCALAR, which no value is", place, error);
     case NDP_LIST: break;
     default: return NDP_OK;
     }

@@ -24,7 +24,8 @@ static int row_sums(ndp_call *call) {
 }
 
 NDP_LIBRARY(stats, lib) {
-    ndp_def(lib, "row_sums(Tensor{float32 [n, d] contiguous} x) -> Tensor{float64 [n]}");
+    ndp_def(lib, "row_sums(Tensor{float32 [n, d] contiguous} x) -> Tensor{float64 [n]}"
+                 " where n: independent");
     ndp_impl(lib, "row_sums", NDP_KEY_CPU, row_sums);
 }
 """

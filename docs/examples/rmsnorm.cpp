@@ -77,7 +77,8 @@ void rms_norm_backward(ndp::TensorRef grad, ndp::TensorRef x, ndp::TensorRef wei
 
 NDP_LIBRARY(demo, lib) {
     ndp_def(lib, "rms_norm(Tensor{T [*batch, d] contiguous} x, Tensor{T [d]} weight,"
-                 " float eps=1e-6) -> Tensor{T [*batch, d]} where T: float32 | bfloat16");
+                 " float eps=1e-6) -> Tensor{T [*batch, d]}"
+                 " where T: float32 | bfloat16, batch: independent");
     ndp::impl(lib, "rms_norm", NDP_KEY_CPU, rms_norm);
 
     ndp_def(lib, "rms_norm_backward(Tensor{T [*batch, d] contiguous} grad,"

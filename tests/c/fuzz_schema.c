@@ -36,6 +36,10 @@ static const char *const pieces[] = {
     "9223372036854775807",
     "demo::",
     "?",
+    "2 * n",
+    " rows",
+    " where b: independent",
+    "Scalar c=",
     "[]",
 };
 enum { PIECE_COUNT = sizeof pieces / sizeof *pieces, LONGEST_PIECE = 24 };
@@ -63,7 +67,8 @@ static void check_a_call(const ndp_schema *schema, int32_t ndim) {
         if (schema->signature.results[i].constraint)
             ndp_check_result(schema, i, &tensor, bindings, &error);
         if (!(schema->signature.results[i].flags & NDP_PARAM_DECLARED) ||
-            ndp_describe_result(schema, i, bindings, shape, &result, &error) != NDP_OK)
+            ndp_describe_result(&(ndp_scope){schema, bindings, &error}, i, shape, &result) !=
+                NDP_OK)
             continue;
         /* What is allocated for a declared result must meet its own declaration. */
         ndp_loan described;

@@ -44,8 +44,8 @@ static void structs_keep_their_layout(void) {
 
 static void constants_keep_their_values(void) {
     const int tags[] = {NDP_NONE, NDP_TENSOR, NDP_INT,    NDP_FLOAT, NDP_BOOL,
-                        NDP_STR,  NDP_DTYPE,  NDP_DEVICE, NDP_LIST};
-    for (int i = 0; i < 9; i++) CHECK(tags[i] == i);
+                        NDP_STR,  NDP_DTYPE,  NDP_DEVICE, NDP_LIST,  NDP_SCALAR};
+    for (int i = 0; i < 10; i++) CHECK(tags[i] == i);
     CHECK(NDP_KEY_CPU == 1 && NDP_KEY_CUDA == 2 && NDP_KEY_META == 30 && NDP_KEY_AUTOGRAD == 31);
     CHECK(NDP_ROUTE_CALL == 0 && NDP_ROUTE_WITH_KEY == 1 && NDP_ROUTE_REDISPATCH == 2);
 }

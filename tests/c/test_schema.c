@@ -97,7 +97,9 @@ static void errors_point_at_the_column(void) {
     refuses("f(Tensor{flaot32} x) -> ()", "column 10: flaot32 is not a dtype");
     refuses("f(Tensor{int8 contigous} x) -> ()", "column 15: expected a [shape], contiguous");
     refuses("f(Tensor{[*a, *b]} x) -> ()", "column 15: a shape may have only one *name");
-    refuses("f(Tensor{[n + 1]} x) -> ()", "column 13: only a result's shape may use arithmetic");
+    refuses("f(Tensor{[n + 1]} x) -> ()", "column 11: no argument gives n; some shape must");
+    refuses("f(Tensor{[n, n / 2]} x) -> ()", "column 16: write // to divide");
+    refuses("f(Tensor{rows contiguous} x) -> ()", "column 15: these braces already have rows");
     refuses("f(Tensor{[n, *n]} x) -> ()", "column 15: n is a *name here, but a size earlier");
     refuses("f(Tensor{align=3} x) -> ()", "column 16: expected a power of two");
     refuses("f(Tensor{[n] [n]} x) -> ()", "column 14: these braces already have a shape");
@@ -132,7 +134,9 @@ static void limits_are_exact_and_named(void) {
 }
 
 static void every_allocation_may_fail(void) {
-    const char *const texts[] = {RMS_NORM, DEFAULTS, "f(int n) -> Tensor{[(n + 1) // 2]}"};
+    const char *const texts[] = {
+        RMS_NORM, DEFAULTS, "f(int n) -> Tensor{[(n + 1) // 2]}",
+        "f(Tensor{[b, 2 * d] rows} x, Scalar s=1) -> () where b: independent"};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
         for (long n = 1;; n++) {
             ndp_schema *schema = NULL;

@@ -5,7 +5,7 @@ cdef extern from "dispatch/loader.h" nogil:
         NDP_KEY_ANY, NDP_KEY_META, NDP_KEY_AUTOGRAD
         NDP_ROUTE_CALL, NDP_ROUTE_WITH_KEY, NDP_ROUTE_REDISPATCH
         NDP_PARAM_WRITTEN, NDP_PARAM_KEYWORD_ONLY, NDP_PARAM_DECLARED
-        NDP_DIM_CONSTANT, NDP_DIM_NAME, NDP_DIM_ANY, NDP_DIM_PACK, NDP_DIM_ADD
+        NDP_DIM_CONSTANT, NDP_DIM_NAME, NDP_DIM_ANY, NDP_DIM_PACK, NDP_DIM_ADD, NDP_VAR_PACK
     const uint64_t ndp_registry_version
 
     ctypedef struct ndp_value:
@@ -14,16 +14,18 @@ cdef extern from "dispatch/loader.h" nogil:
         pass
     ctypedef struct ndp_dim:
         int kind
+        int32_t step_count
         int64_t value
-        const ndp_dim *left
-        const ndp_dim *right
+        const ndp_dim *steps
     ctypedef struct ndp_constraint:
         DLDataType dtype
         int32_t dtype_variable
         int32_t dim_count
         bint contiguous
+        bint rows
         size_t alignment
         const ndp_dim *dims
+        const char *shape_text
     ctypedef struct ndp_param:
         const char *name
         const ndp_type *type
@@ -40,6 +42,9 @@ cdef extern from "dispatch/loader.h" nogil:
         const ndp_param *results
     ctypedef struct ndp_variable:
         const char *name
+        int kind
+        int32_t argument
+        bint independent
         int32_t allowed_count
         const DLDataType *allowed
     ctypedef struct ndp_schema:

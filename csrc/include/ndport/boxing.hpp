@@ -7,6 +7,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "scalar.hpp"
 #include "tensor.hpp"
 
 namespace ndp::detail {
@@ -37,9 +38,10 @@ struct ArenaFor<traits, false> {
    their argument. `unbox` trusts the tag: signatures are checked once, and values by the call. */
 template <class T>
 struct Box {
-    static_assert(never<T>, "a schema has no such type: use int64_t for int, double for float, "
-                            "bool, std::string_view, std::string, DLDataType, DLDevice, an ndp "
-                            "tensor or view, or a std::optional or std::vector of those");
+    static_assert(never<T>,
+                  "a schema has no such type: use int64_t for int, double for float, "
+                  "bool, ndp::Scalar, std::string_view, std::string, DLDataType, DLDevice, an ndp "
+                  "tensor or view, or a std::optional or std::vector of those");
 };
 
 template <class T>
@@ -59,6 +61,14 @@ NDP_SCALAR_BOX_(bool, "bool", ndp_value_bool, integer);
 NDP_SCALAR_BOX_(DLDataType, "ScalarType", ndp_value_dtype, dtype);
 NDP_SCALAR_BOX_(DLDevice, "Device", ndp_value_device, device);
 #undef NDP_SCALAR_BOX_
+
+template <>
+struct Box<Scalar> {
+    static constexpr unsigned traits = 0;
+    static std::string name() { return "Scalar"; }
+    static ndp_value box(Scalar scalar, Arena *) { return scalar.value_; }
+    static Scalar unbox(const ndp_value &value) { return Scalar(value); }
+};
 
 inline uint32_t boxed_length(size_t length) {
     if (length > UINT32_MAX)
@@ -210,9 +220,10 @@ struct Results : Slots<typename AsTuple<R>::type> {
 inline std::string type_name(const ndp_type *type) {
     const char *const names[] = {"None", "Tensor", "int",        "float",
                                  "bool", "str",    "ScalarType", "Device"};
-    const std::string name = type->tag == NDP_LIST  ? type_name(type->item) + "[]"
-                             : type->tag < NDP_LIST ? names[type->tag]
-                                                    : "a type newer than these headers";
+    const std::string name = type->tag == NDP_LIST     ? type_name(type->item) + "[]"
+                             : type->tag == NDP_SCALAR ? "Scalar"
+                             : type->tag < NDP_LIST    ? names[type->tag]
+                                                       : "a type newer than these headers";
     return type->optional ? name + "?" : name;
 }
 

@@ -58,7 +58,15 @@ static inline int64_t ndp_arg_int(const ndp_call *call, int32_t index) {
 }
 
 static inline double ndp_arg_float(const ndp_call *call, int32_t index) {
-    return call->args[index].as.real;
+    const ndp_value *value = &call->args[index];
+    /* A Scalar may hold an int or a bool. */
+    return value->tag == NDP_FLOAT ? value->as.real : (double)value->as.integer;
+}
+
+/* What a Scalar holds: NDP_INT, NDP_FLOAT or NDP_BOOL. ndp_arg_float reads all three, and
+   ndp_arg_int and ndp_arg_bool read the two that are not floats. */
+static inline uint32_t ndp_arg_tag(const ndp_call *call, int32_t index) {
+    return call->args[index].tag;
 }
 
 static inline int ndp_arg_bool(const ndp_call *call, int32_t index) {

@@ -62,7 +62,8 @@ enum {
     NDP_STR,
     NDP_DTYPE,
     NDP_DEVICE,
-    NDP_LIST
+    NDP_LIST,
+    NDP_SCALAR /* only ever a type's tag: its values are NDP_INT, NDP_FLOAT or NDP_BOOL */
 };
 
 /* An argument, which is borrowed for the call, or a result, which the caller owns. 16 bytes. */

@@ -11,6 +11,6 @@ static int axpy(ndp_call *call) {
 
 NDP_LIBRARY(axpy_kernels, lib) {
     ndp_def(lib, "axpy(float a, Tensor{float32 [n] contiguous} x, Tensor{float32 [n] contiguous} y)"
-                 " -> Tensor{float32 [n]}");
+                 " -> Tensor{float32 [n]} where n: independent");
     ndp_impl(lib, "axpy", NDP_KEY_CPU, axpy);
 }

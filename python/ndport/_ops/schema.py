@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import inspect
 import keyword
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ndport._core import _Inference
+
 if TYPE_CHECKING:
-    from ndport._core import DType
+    from ndport._core import DType, Operator
 
-    # An integer, a name, "_", "*name", "*_", or (one of + - * //, left, right).
-    _Dim: TypeAlias = "int | str | tuple[str, _Dim, _Dim]"
-
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+    # An integer, a name, "_", "*name", "*_", or a formula in postfix order: ("k", 2, "//").
+    _Dim: TypeAlias = int | str | tuple[int | str, ...]
+    _Describe: TypeAlias = Callable[[Any], tuple[Sequence[Any], Any]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Param:
     dtype: DType | str | None  # a str is a variable
     shape: tuple[_Dim, ...] | None
     contiguous: bool
+    rows: bool  # the last axis is contiguous
     align: int
 
     @property
@@ -47,22 +48,20 @@ def _tensors_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _is_pack(dim: _Dim) -> bool:
-    return isinstance(dim, str) and dim.startswith("*")
-
-
-def _evaluate(dim: _Dim, bound: dict[str, Any]) -> Any:
-    if isinstance(dim, tuple):
-        return _ARITHMETIC[dim[0]](_evaluate(dim[1], bound), _evaluate(dim[2], bound))
-    return bound[dim] if isinstance(dim, str) else dim
-
-
 @dataclass(frozen=True)
 class Schema:
     name: str
     args: tuple[Param, ...]
     results: tuple[Param, ...]
-    choices: dict[str, tuple[DType, ...]]  # the `where` clause
+    choices: dict[str, tuple[DType, ...]]  # of the dtype variables that `where` limits
+    independent: tuple[str, ...]  # the axes that `where` declares so: "*batch" or "n"
+    op: Operator = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, op: Operator) -> Schema:
+        args, results, choices, independent = op._describe()
+        args, results = (tuple(Param(*each) for each in side) for side in (args, results))
+        return cls(op.name, args, results, choices, independent, op)
 
     def signature(self) -> inspect.Signature:
         """What inspect.signature gives. A name that Python reserves, such as `from`, gains a _."""
@@ -81,7 +80,7 @@ class Schema:
         return inspect.Signature(parameters, return_annotation=returned)
 
     def declared_results(
-        self, args: Sequence[Any], describe: Callable[[Any], tuple[Sequence[Any], Any]]
+        self, args: Sequence[Any], describe: _Describe
     ) -> list[tuple[tuple[Any, ...], Any] | None]:
         """The shape and dtype of each result, or None for one that is not declared.
 
@@ -89,40 +88,22 @@ class Schema:
         combined with + - * //, never compared, so they may be symbolic. For that reason this
         checks no constraint but the rank.
         """
-        pairs = list(zip(self.args, args, strict=True))
-        bound = {p.name: x for p, x in pairs if p.type.rstrip("?") in ("int", "ScalarType")}
-        bound = {name: value for name, value in bound.items() if value is not None}
-        for param, value in pairs:
-            for tensor in _tensors_in(value) if param.holds_tensors else ():
-                shape, dtype = describe(tensor)
-                if isinstance(param.dtype, str):
-                    bound.setdefault(param.dtype, dtype)
-                if param.shape is not None:
-                    self._bind_shape(param.name, param.shape, tuple(shape), bound)
-        try:
-            return [_result_type(each, bound) if each.declared else None for each in self.results]
-        except KeyError as missing:
-            raise ValueError(
-                f"{self.name}: the result needs {missing.args[0]}, but each argument that gives "
-                "it is None or empty"
-            ) from None
+        inference = self._bind(args, describe)
+        return [inference.result(index) for index in range(len(self.results))]
 
-    def _bind_shape(
-        self, name: str, dims: tuple[_Dim, ...], shape: tuple[Any, ...], bound: dict[str, Any]
-    ) -> None:
-        packed = len(shape) - len(dims) + 1
-        if packed != 1 and (packed < 0 or not any(map(_is_pack, dims))):
-            expected = ", ".join(map(str, dims))
-            raise ValueError(f"{self.name}: {name} has shape {shape}, expected [{expected}]")
-        at = 0
-        for dim in dims:
-            if isinstance(dim, str):
-                bound.setdefault(dim, shape[at : at + packed] if _is_pack(dim) else shape[at])
-            at += packed if _is_pack(dim) else 1
+    def variables(self, args: Sequence[Any], describe: _Describe) -> dict[str, Any]:
+        """The sizes, packs ("*batch") and dtypes that those of `args` that are not None give."""
+        found: dict[str, Any] = self._bind(args, describe).variables()
+        return found
 
-
-def _result_type(result: Param, bound: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
-    shape: list[Any] = []
-    for dim in result.shape or ():
-        shape += _evaluate(dim, bound) if _is_pack(dim) else [_evaluate(dim, bound)]
-    return tuple(shape), bound[result.dtype] if isinstance(result.dtype, str) else result.dtype
+    def _bind(self, args: Sequence[Any], describe: _Describe) -> Any:
+        inference = _Inference(self.op, {})
+        pairs = list(enumerate(zip(self.args, args, strict=True)))
+        for index, (param, value) in pairs:
+            if not param.holds_tensors and value is not None:
+                inference.bind_value(index, value)
+        for index, (param, value) in pairs:
+            if isinstance(param.dtype, str) or param.shape is not None:
+                for shape, dtype in map(describe, _tensors_in(value)):
+                    inference.bind_tensor(index, tuple(shape), dtype)
+        return inference

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ndport._core import Operator
 from ndport._ops.nested import Side, side_of
-from ndport._ops.schema import Param, Schema
+from ndport._ops.schema import Schema
 
 _Part = TypeVar("_Part")
 _lock = threading.RLock()
@@ -23,11 +23,8 @@ class Backward:
 
 class OperatorState:
     def __init__(self, op: Operator) -> None:
-        args, results, choices = op._describe()
         self.op = op
-        self.schema = Schema(
-            op.name, tuple(Param(*a) for a in args), tuple(Param(*r) for r in results), choices
-        )
+        self.schema = Schema.of(op)
         self.sides = side_of(self.schema.args), side_of(self.schema.results)
         self.backward: Backward | None = None
         self.jvp: Callable[..., Any] | None = None

@@ -1,0 +1,142 @@
+/* The `where` clause, and the rules that a schema's variables must keep. */
+#include "core/dtype.h"
+#include "dispatch/parser.h"
+
+static int32_t find_argument(const ndp_signature *signature, const char *name, uint8_t tag) {
+    for (int32_t i = 0; i < signature->arg_count; i++) {
+        const ndp_param *arg = &signature->args[i];
+        if (arg->type->tag == tag && !strcmp(arg->name, name)) return i;
+    }
+    return -1;
+}
+
+/* "float32 | bfloat16" */
+static ndp_status parse_choice(ndp_parser *parser, ndp_word name, ndp_draft *draft) {
+    if (draft && draft->variable.kind != NDP_VAR_DTYPE)
+        return ndp_parser_fail(parser, name.start,
+                               "no braces use %.*s as a dtype; an axis can only be 'independent'",
+                               NDP_WORD(name));
+    if (!draft)
+        return ndp_parser_fail(parser, name.start, "no braces use %.*s as a dtype", NDP_WORD(name));
+    size_t most = 1;
+    for (const char *at = parser->at; *at && *at != ','; at++) most += *at == '|';
+    DLDataType *allowed = ndp_parser_allocate(parser, most * sizeof *allowed);
+    if (!allowed) return NDP_MEMORY_ERROR;
+    draft->variable.allowed = allowed;
+    do {
+        name = ndp_parser_peek(parser);
+        if (!ndp_dtype_parse(name.start, name.length, &allowed[draft->variable.allowed_count++]))
+            return ndp_parser_expected(parser, "a dtype such as float32");
+        ndp_parser_advance(parser, name.length);
+    } while (ndp_parser_accept(parser, "|"));
+    return NDP_OK;
+}
+
+/* "T: float32 | bfloat16", "n: independent" or "*batch: independent", where the star is optional.
+ */
+static ndp_status parse_clause(ndp_parser *parser) {
+    const bool starred = ndp_parser_accept(parser, "*");
+    ndp_word name;
+    NDP_TRY(ndp_parser_name(parser, "a dtype variable or an axis's name", &name));
+    ndp_draft *draft = ndp_parser_find(parser, name);
+    if (draft && (draft->variable.allowed || draft->independent))
+        return ndp_parser_fail(parser, name.start, "%.*s is listed twice", NDP_WORD(name));
+    if (draft && starred && draft->variable.kind != NDP_VAR_PACK)
+        return ndp_parser_fail(parser, name.start, "no shape has *%.*s", NDP_WORD(name));
+    NDP_TRY(ndp_parser_require(parser, ":"));
+    if (!ndp_parser_accept_word(parser, "independent")) return parse_choice(parser, name, draft);
+    if (!draft)
+        return ndp_parser_fail(parser, name.start, "no shape has an axis named %.*s",
+                               NDP_WORD(name));
+    if (draft->variable.kind == NDP_VAR_DTYPE)
+        return ndp_parser_fail(parser, name.start,
+                               "%.*s is a dtype, and only an axis can be independent",
+                               NDP_WORD(name));
+    draft->independent = name.start;
+    draft->variable.independent = true;
+    return NDP_OK;
+}
+
+static int count_uses(const ndp_param *param, const ndp_draft *draft) {
+    int count = 0;
+    for (int32_t i = 0; param->constraint && i < param->constraint->dim_count; i++) {
+        const ndp_dim *dim = &param->constraint->dims[i];
+        count +=
+            (dim->kind == NDP_DIM_NAME || dim->kind == NDP_DIM_PACK) && dim->value == draft->index;
+    }
+    return count;
+}
+
+/* A call on some of the items along the axis must be a valid call that gives those items of all
+   that the operator returns and writes. */
+static ndp_status check_independent(ndp_parser *parser, const ndp_draft *draft) {
+#define REFUSE(format, ...)                                                                        \
+    ndp_parser_fail(parser, draft->independent, "%.60s cannot be independent, as " format,         \
+                    draft->variable.name, __VA_ARGS__)
+    const ndp_signature *signature = &parser->schema->signature;
+    if (draft->variable.argument >= 0) return REFUSE("it is %s", "an int argument");
+    if (draft->in_formula) return REFUSE("it is %s", "used in arithmetic");
+    for (int32_t i = 0; i < signature->arg_count; i++) {
+        const ndp_param *arg = &signature->args[i];
+        const int uses = count_uses(arg, draft);
+        if (uses > 1) return REFUSE("the shape of %.60s has it twice", arg->name);
+        if (!uses && (arg->flags & NDP_PARAM_WRITTEN))
+            return REFUSE("%.60s is written and has no such axis", arg->name);
+    }
+    for (int32_t i = 0; i < signature->result_count; i++) {
+        const int uses = count_uses(&signature->results[i], draft);
+        if (uses > 1) return REFUSE("the shape of result %d has it twice", (int)i);
+        if (!uses && !(signature->results[i].flags & NDP_PARAM_ALIAS))
+            return REFUSE("result %d has no such axis", (int)i);
+    }
+    return NDP_OK;
+#undef REFUSE
+}
+
+static ndp_status resolve(ndp_parser *parser, ndp_draft *draft) {
+    ndp_variable *variable = &draft->variable;
+    const bool is_dtype = variable->kind == NDP_VAR_DTYPE;
+    if (variable->kind != NDP_VAR_PACK)
+        variable->argument = find_argument(&parser->schema->signature, variable->name,
+                                           is_dtype ? NDP_DTYPE : NDP_INT);
+    if (variable->argument >= 0) return NDP_OK;
+    /* Otherwise a misspelt dtype would pass as a variable, and accept every dtype. */
+    if (is_dtype && !variable->allowed && !(*variable->name >= 'A' && *variable->name <= 'Z'))
+        return ndp_parser_fail(parser, draft->first_use,
+                               "%.60s is not a dtype; a dtype variable starts with a capital, is "
+                               "listed after 'where', or names a ScalarType argument",
+                               variable->name);
+    if (!draft->given && draft->first_use < parser->results_start)
+        return ndp_parser_fail(parser, draft->first_use,
+                               "no argument gives %.60s; some shape must have it alone or times an "
+                               "integer, or it must be an int argument",
+                               variable->name);
+    if (!draft->given)
+        return ndp_parser_fail(parser, draft->first_use, "no argument gives %.60s; %s",
+                               variable->name,
+                               is_dtype ? "leave the dtype out if the kernel chooses it"
+                                        : "write _ for a size that the kernel chooses");
+    return NDP_OK;
+}
+
+ndp_status ndp_parse_variables(ndp_parser *parser) {
+    if (ndp_parser_accept_word(parser, "where")) {
+        do NDP_TRY(parse_clause(parser));
+        while (ndp_parser_accept(parser, ","));
+    }
+    if (*parser->at) return ndp_parser_expected(parser, "the end of the schema");
+    ndp_schema *schema = parser->schema;
+    ndp_variable *variables =
+        ndp_parser_allocate(parser, (size_t)schema->variable_count * sizeof *variables);
+    if (!variables) return NDP_MEMORY_ERROR;
+    /* The list is newest first, so the last failure written is the first in the text. */
+    ndp_status status = NDP_OK;
+    for (ndp_draft *draft = parser->drafts; draft; draft = draft->next) {
+        if (resolve(parser, draft) != NDP_OK ||
+            (draft->independent && check_independent(parser, draft) != NDP_OK))
+            status = NDP_VALUE_ERROR;
+        variables[draft->index] = draft->variable;
+    }
+    schema->variables = variables;
+    return status;
+}
