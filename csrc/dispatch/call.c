@@ -15,7 +15,7 @@ typedef struct running_call {
     bool placeholders; /* results are placeholders */
 } running_call;
 
-ndp_status ndp_blame(const ndp_op *op, ndp_status status, ndp_error *error) {
+ndp_status ndp_prefix_error(const ndp_op *op, ndp_status status, ndp_error *error) {
     if (!error) return status;
     const ndp_error cause = *error;
     return ndp_set_error(error, status, "%s: %s", op->schema->signature.name, cause.message);
@@ -62,7 +62,7 @@ ndp_status ndp_call_allocate(ndp_call *call, int32_t index, int32_t ndim, const 
                            .alignment = param->constraint ? param->constraint->alignment : 0};
     ndp_array *array;
     const ndp_status status = ndp_environment_allocate(&spec, &array, call->error);
-    if (status != NDP_OK) return ndp_blame(call->op, status, call->error);
+    if (status != NDP_OK) return ndp_prefix_error(call->op, status, call->error);
     ndp_drop_values(&call->results[index], 1);
     call->results[index] = ndp_value_tensor(array);
     return NDP_OK;
@@ -76,7 +76,7 @@ ndp_status ndp_call_set(ndp_call *call, int32_t index, const ndp_value *value) {
     ndp_value copy;
     ndp_status status = ndp_check_value(param->type, value, &place, call->error);
     if (status == NDP_OK) status = ndp_copy_value(value, &copy, call->error);
-    if (status != NDP_OK) return ndp_blame(call->op, status, call->error);
+    if (status != NDP_OK) return ndp_prefix_error(call->op, status, call->error);
     ndp_drop_values(&call->results[index], 1);
     call->results[index] = copy;
     return NDP_OK;
@@ -151,19 +151,19 @@ static inline __attribute__((always_inline)) ndp_status run_bound(running_call *
     if (status == NDP_OK && !schema->plain_results &&
         (!chosen || (call->key <= NDP_KEY_META && chosen->op && !chosen->hosted)))
         status = prepare_results(running, bindings, NDP_PARAM_DECLARED | NDP_PARAM_ALIAS);
-    if (NDP_UNLIKELY(status != NDP_OK)) return ndp_blame(call->op, status, call->error);
+    if (NDP_UNLIKELY(status != NDP_OK)) return ndp_prefix_error(call->op, status, call->error);
 
     if (chosen) NDP_TRY(run_kernel(call, chosen));
     if (!schema->plain_results) status = prepare_results(running, bindings, NDP_PARAM_ALIAS);
     if (status == NDP_OK) status = check_results(call, bindings);
-    return NDP_LIKELY(status == NDP_OK) ? NDP_OK : ndp_blame(call->op, status, call->error);
+    return NDP_LIKELY(status == NDP_OK) ? NDP_OK : ndp_prefix_error(call->op, status, call->error);
 }
 
 NDP_COLD static ndp_status run_with_many_bindings(running_call *running,
                                                   const ndp_registration *chosen, bool given) {
     const ndp_call *call = &running->call;
     ndp_binding *bindings = malloc((size_t)call->op->schema->variable_count * sizeof *bindings);
-    if (!bindings) return ndp_blame(call->op, ndp_out_of_memory(call->error), call->error);
+    if (!bindings) return ndp_prefix_error(call->op, ndp_out_of_memory(call->error), call->error);
     const ndp_status status = run_bound(running, chosen, given, bindings);
     free(bindings);
     return status;
@@ -247,7 +247,7 @@ ndp_status ndp_dispatch(const ndp_op *op, ndp_route route, ndp_keyset keys, cons
                              results ? (int)result_count : 0);
     ndp_value whole[NDP_MAX_ARGS];
     const ndp_status status = complete_args(signature, &args, arg_count, whole, error);
-    if (NDP_UNLIKELY(status != NDP_OK)) return ndp_blame(op, status, error);
+    if (NDP_UNLIKELY(status != NDP_OK)) return ndp_prefix_error(op, status, error);
     ndp_plan plan;
     NDP_TRY(ndp_select(op, route, keys, args, &plan, error));
     return ndp_run(op, &plan, args, results, error);
@@ -275,11 +275,11 @@ ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value 
     ndp_value results[NDP_MAX_ARGS];
     ndp_plan plan;
     ndp_status status = complete_args(signature, &args, signature->arg_count, NULL, error);
-    if (status != NDP_OK) return ndp_blame(op, status, error);
+    if (status != NDP_OK) return ndp_prefix_error(op, status, error);
     NDP_TRY(ndp_select(op, NDP_ROUTE_REDISPATCH, NDP_KEY_BIT(backend), args, &plan, error));
     for (int32_t i = 0; i < signature->result_count; i++) {
         status = check_output(&signature->results[i], outputs[i], plan.device, error);
-        if (status != NDP_OK) return ndp_blame(op, status, error);
+        if (status != NDP_OK) return ndp_prefix_error(op, status, error);
     }
     for (int32_t i = 0; i < signature->result_count; i++)
         results[i] =
@@ -290,7 +290,7 @@ ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value 
         if (results[i].as.tensor != outputs[i])
             status = ndp_copy(outputs[i], results[i].as.tensor, 0, error);
     ndp_drop_values(results, signature->result_count);
-    return status == NDP_OK ? NDP_OK : ndp_blame(op, status, error);
+    return status == NDP_OK ? NDP_OK : ndp_prefix_error(op, status, error);
 }
 
 static inline const ndp_kernel *typed_kernel(const ndp_op *op, const ndp_plan *plan,

@@ -5,7 +5,7 @@
 #include "dispatch/select.h"
 
 /* Puts the operator's name before the message, and returns `status`. */
-ndp_status ndp_blame(const ndp_op *op, ndp_status status, ndp_error *error) NDP_COLD;
+ndp_status ndp_prefix_error(const ndp_op *op, ndp_status status, ndp_error *error) NDP_COLD;
 
 /* The first half of a call. `args` holds every argument, with its right tag. */
 static inline __attribute__((always_inline)) ndp_status ndp_select(const ndp_op *op,
@@ -15,7 +15,7 @@ static inline __attribute__((always_inline)) ndp_status ndp_select(const ndp_op 
                                                                    ndp_error *error) {
     if (NDP_LIKELY(ndp_select_usual(op, route, keys, args, plan))) return NDP_OK;
     const ndp_status status = ndp_select_any(op, route, keys, args, plan, error);
-    return status == NDP_OK ? NDP_OK : ndp_blame(op, status, error);
+    return status == NDP_OK ? NDP_OK : ndp_prefix_error(op, status, error);
 }
 
 /* The second half: checks the constraints, runs the kernel and checks its results. `error` is not

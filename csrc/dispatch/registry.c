@@ -15,6 +15,10 @@ static ndp_library *libraries; /* all but the staged ones */
    walks its history, and comes back if it is given more. */
 static ndp_library *live_libraries[BUCKETS];
 static ndp_registration *fallbacks;
+static struct reserved_name {
+    struct reserved_name *next;
+    char text[];
+} *reserved;
 
 static void acquire(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
@@ -77,17 +81,21 @@ static const ndp_registration *newest(const ndp_registration *list, ndp_key key)
     return list;
 }
 
-static void refresh(ndp_op *op) {
-    ndp_keyset mask = 0;
-    for (ndp_key key = NDP_KEY_ANY + 1; key < NDP_KEY_COUNT; key++) {
-        const ndp_registration *chosen = newest(op->registrations, key);
-        if (!chosen && key < NDP_KEY_META) chosen = newest(op->registrations, NDP_KEY_ANY);
-        if (!chosen) chosen = newest(fallbacks, key);
-        atomic_store_explicit(&op->table[key], chosen, memory_order_release);
-        if (chosen ? chosen->kernel.boxed != NULL : key < NDP_KEY_FIRST_LAYER)
-            mask |= NDP_KEY_BIT(key);
-    }
+static void refresh_key(ndp_op *op, ndp_key key) {
+    const ndp_registration *chosen = newest(op->registrations, key);
+    if (!chosen && key < NDP_KEY_META) chosen = newest(op->registrations, NDP_KEY_ANY);
+    if (!chosen) chosen = newest(fallbacks, key);
+    atomic_store_explicit(&op->table[key], chosen, memory_order_release);
+    ndp_keyset mask = atomic_load_explicit(&op->mask, memory_order_relaxed) & ~NDP_KEY_BIT(key);
+    if (chosen ? chosen->kernel.boxed != NULL : key < NDP_KEY_FIRST_LAYER) mask |= NDP_KEY_BIT(key);
     atomic_store_explicit(&op->mask, mask, memory_order_release);
+}
+
+/* NDP_KEY_ANY stands for every key. */
+static void refresh(ndp_op *op, ndp_key key) {
+    if (key != NDP_KEY_ANY) refresh_key(op, key);
+    for (ndp_key each = NDP_KEY_ANY + 1; key == NDP_KEY_ANY && each < NDP_KEY_COUNT; each++)
+        refresh_key(op, each);
 
     const ndp_registration *cpu =
         atomic_load_explicit(&op->table[NDP_KEY_CPU], memory_order_relaxed);
@@ -109,11 +117,12 @@ static void set_active(ndp_registration *registration, bool active) {
         *link = registration->older;
     }
     if (registration->op) {
-        refresh(registration->op);
+        refresh(registration->op, registration->key);
         return;
     }
     for (ndp_library *library = libraries; library; library = library->next)
-        for (ndp_op *op = library->ops; op; op = op->next_in_library) refresh(op);
+        for (ndp_op *op = library->ops; op; op = op->next_in_library)
+            refresh(op, registration->key);
 }
 
 static void retire(const char *name) {
@@ -171,6 +180,17 @@ void ndp_registry_retire(const char *name) {
     unlock();
 }
 
+ndp_status ndp_registry_reserve(const char *name, ndp_error *error) {
+    struct reserved_name *entry = malloc(sizeof *entry + strlen(name) + 1);
+    if (!entry) return ndp_out_of_memory(error);
+    strcpy(entry->text, name);
+    lock();
+    entry->next = reserved;
+    reserved = entry;
+    unlock();
+    return NDP_OK;
+}
+
 /* ---- Libraries ---- */
 
 ndp_status ndp_library_open(const char *name, bool staged, ndp_library **out, ndp_error *error) {
@@ -209,8 +229,22 @@ static ndp_status check_open(const ndp_library *library, ndp_error *error) {
                          library->name);
 }
 
+static ndp_status check_overload(const ndp_op *op, ndp_error *error) {
+    const char *const dot = strchr(name_of(op), '.');
+    if (!dot || !reserved || op->library->any_overload) return NDP_OK;
+    bool taken = !strncmp(dot + 1, "__", 2);
+    for (const struct reserved_name *name = reserved; !taken && name; name = name->next)
+        taken = !strcmp(dot + 1, name->text);
+    if (!taken) return NDP_OK;
+    return ndp_set_error(error, NDP_VALUE_ERROR,
+                         "cannot define %s, as %s is kept for an attribute of operators; give the "
+                         "overload another name",
+                         name_of(op), dot + 1);
+}
+
 static ndp_status add_op(ndp_library *library, ndp_op *op, ndp_error *error) {
     NDP_TRY(check_open(library, error));
+    NDP_TRY(check_overload(op, error));
     const ndp_op *present =
         library->staged ? find_in(library, name_of(op)) : *slot_for(name_of(op));
     if (present)
@@ -223,7 +257,7 @@ static ndp_status add_op(ndp_library *library, ndp_op *op, ndp_error *error) {
     library->ops = op;
     if (library->staged) return NDP_OK;
     set_live(library, true);
-    refresh(op);
+    refresh(op, NDP_KEY_ANY);
     set_listed(op, true);
     return NDP_OK;
 }
@@ -348,7 +382,7 @@ ndp_status ndp_library_commit(ndp_library *library, ndp_error *error) {
     for (ndp_registration *each = reversed; each; each = each->next_in_library)
         set_active(each, true);
     for (ndp_op *op = library->ops; op; op = op->next_in_library) {
-        refresh(op);
+        refresh(op, NDP_KEY_ANY);
         set_listed(op, true);
     }
     unlock();

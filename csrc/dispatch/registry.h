@@ -39,8 +39,9 @@ struct ndp_library {
     bool live;
     bool staged; /* what is added waits for ndp_library_commit */
     bool closed;
-    char *path;       /* of its file, or NULL */
-    ndp_error *error; /* the first failure of its blocks, while they run */
+    bool any_overload; /* its code may be older than ndp_registry_reserve */
+    char *path;        /* of its file, or NULL */
+    ndp_error *error;  /* the first failure of its blocks, while they run */
     char name[];
 };
 
@@ -62,6 +63,10 @@ bool ndp_registry_is_listed(const ndp_op *op);
 /* Takes every operator of a namespace off the list, leaving it its kernels, and removes what the
    namespace's libraries registered elsewhere. */
 void ndp_registry_retire(const char *name);
+
+/* Keeps overloads from having this name, and from then on any that starts with two underscores: a
+   language's operator objects have such attributes. Copies it, or fails with NDP_MEMORY_ERROR. */
+ndp_status ndp_registry_reserve(const char *name, ndp_error *error);
 
 /* See ndp_open_library, ndp_define, ndp_add_kernel and their neighbours in <ndport/ops.h>. */
 ndp_status ndp_library_open(const char *name, bool staged, ndp_library **out, ndp_error *error);

@@ -10,7 +10,9 @@ static const ndp_signature *signature(const ndp_op *op) {
 }
 
 static ndp_status open_library(const char *name, ndp_library **out, ndp_error *error) {
-    return ndp_library_open(name, false, out, error);
+    NDP_TRY(ndp_library_open(name, false, out, error));
+    (*out)->any_overload = true; /* nothing says which version the caller was built for */
+    return NDP_OK;
 }
 
 static ndp_status add_kernel(ndp_library *library, const char *name, ndp_key key,

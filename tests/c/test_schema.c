@@ -120,10 +120,10 @@ static const char *repeat(const char *head, const char *format, int count, const
 }
 
 static void limits_are_exact_and_named(void) {
-    ndp_schema_free(parse(repeat("f(", "int a%d, ", 63, "int z) -> ()")));
-    refuses(repeat("f(", "int a%d, ", 64, "int z) -> ()"), "more arguments than the limit of 64");
-    ndp_schema_free(parse(repeat("f() -> (", "int a%d, ", 63, "int)")));
-    refuses(repeat("f() -> (", "int a%d, ", 64, "int)"), "more results than the limit of 64");
+    ndp_schema_free(parse(repeat("f(", "int a%d, ", 127, "int z) -> ()")));
+    refuses(repeat("f(", "int a%d, ", 128, "int z) -> ()"), "more arguments than the limit of 128");
+    ndp_schema_free(parse(repeat("f() -> (", "int a%d, ", 127, "int)")));
+    refuses(repeat("f() -> (", "int a%d, ", 128, "int)"), "more results than the limit of 128");
     ndp_schema_free(parse(repeat("f(int", "[]", 32, " a) -> ()")));
     refuses(repeat("f(int", "[]", 33, " a) -> ()"), "limit of 32 deep");
     refuses(repeat("f() -> Tensor{[", "(", 5000, ""), "limit of 32 deep");

@@ -77,6 +77,7 @@ cdef extern from "dispatch/loader.h" nogil:
     size_t ndp_registry_list(const ndp_library *library, const ndp_op **out, size_t room)
     uint64_t ndp_registry_kernel_keys(const ndp_op *op)
     void ndp_registry_retire(const char *name)
+    ndp_status ndp_registry_reserve(const char *name, ndp_error *error)
     ndp_status ndp_library_open(const char *name, bint staged, ndp_library **out, ndp_error *error)
     void ndp_library_close(ndp_library *library)
     ndp_status ndp_library_define(ndp_library *library, const char *text, const ndp_op **out,

@@ -123,16 +123,16 @@ int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_
 
 static int box_number(ndpy_frame *frame, const ndp_type *type, const ndp_place *place, PyObject *x,
                       ndp_value *out) {
-    if (!PyLong_CheckExact(x) && !(type->tag == NDP_FLOAT && PyFloat_CheckExact(x))) {
+    if (!PyLong_CheckExact(x) && !(out->tag == NDP_FLOAT && PyFloat_CheckExact(x))) {
         const PyNumberMethods *number = Py_TYPE(x)->tp_as_number;
         const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
         if (!reader) return -1;
         /* A 0-d tensor would also convert, but would lose its gradient or its place in a trace. */
         if (!(reader->traits & NDPY_MAY_BE_NUMBER) || PyBool_Check(x) || !number ||
-            !(number->nb_index || (type->tag == NDP_FLOAT && number->nb_float)))
+            !(number->nb_index || (out->tag == NDP_FLOAT && number->nb_float)))
             return wrong_type(frame, place, x, ndp_type_text(type).text);
     }
-    if (type->tag == NDP_FLOAT) {
+    if (out->tag == NDP_FLOAT) {
         out->as.real = PyFloat_AsDouble(x);
         return out->as.real == -1 && PyErr_Occurred() ? locate_error(frame, place) : 0;
     }
@@ -140,6 +140,18 @@ static int box_number(ndpy_frame *frame, const ndp_type *type, const ndp_place *
     out->as.integer = PyLong_AsLongLongAndOverflow(x, &overflow);
     if (overflow) return refuse(frame, PyExc_OverflowError, place, "does not fit in int64");
     return out->as.integer == -1 && PyErr_Occurred() ? locate_error(frame, place) : 0;
+}
+
+static int box_scalar(ndpy_frame *frame, const ndp_type *type, const ndp_place *place, PyObject *x,
+                      ndp_value *out) {
+    const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
+    if (!reader) return -1;
+    if (PyBool_Check(x) || (reader->traits & NDPY_IS_BOOL)) {
+        *out = ndp_value_bool(PyObject_IsTrue(x));
+        return PyErr_Occurred() ? -1 : 0;
+    }
+    out->tag = PyIndex_Check(x) ? NDP_INT : NDP_FLOAT;
+    return box_number(frame, type, place, x, out);
 }
 
 static int box_string(ndpy_frame *frame, const ndp_place *place, PyObject *x, ndp_value *out) {
@@ -190,6 +202,7 @@ int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_pl
     }
     case NDP_INT:
     case NDP_FLOAT: return box_number(frame, type, place, x, out);
+    case NDP_SCALAR: return box_scalar(frame, type, place, x, out);
     case NDP_BOOL:
         if (!PyBool_Check(x)) {
             const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));

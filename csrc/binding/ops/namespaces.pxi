@@ -107,4 +107,9 @@ cdef Operator overload_of(Operator op, str name):
     raise AttributeError(f"the operator {base} has no attribute or overload {name!r}")
 
 
+def _library_operators(Namespace space not None):
+    """Every operator of a namespace that load_library gave, overloads included."""
+    return list_operators(space.library) if space.library else []
+
+
 ops = new_namespace("", NULL)

@@ -12,6 +12,9 @@
 /* The stack for a call's lists: 16 tensors, or a thousand numbers. */
 #define LIST_SCRATCH (16 * (sizeof(ndpy_slot) + 4 * sizeof(void *)))
 
+/* More tensor arguments than this go on the heap, so that any call fits a 128 KiB stack. */
+enum { STACK_SLOTS = 32 };
+
 static inline ndpy_operator *state_of(PyObject *self) { return (ndpy_operator *)(self + 1); }
 
 /* ---- Arguments ---- */
@@ -180,9 +183,7 @@ static int mark_written(const ndpy_slot *slot) {
 
 /* A kernel that fails may have written first, but one that was refused has not. */
 NDP_COLD static void mark_after_failure(const ndpy_frame *frame, const ndp_value *args) {
-    const ndp_schema *schema = frame->op->schema;
-    ndp_binding bindings[schema->variable_count + 1];
-    if (ndp_check_arguments(schema, args, bindings, NULL) != NDP_OK) return;
+    if (!ndp_meets_constraints(frame->op->schema, args)) return;
     const ndpy_saved_exception saved = ndpy_save_exception();
     for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next)
         if (slot->written && mark_written(slot) < 0) break;
@@ -253,11 +254,9 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
     }
     ndpy_drain();
     ndp_value args[NDP_MAX_ARGS];
-    ndpy_slot *slots = alloca((size_t)schema->tensor_count * sizeof *slots + self->list_scratch);
+    ndpy_slot *slots = alloca((size_t)self->leading * sizeof *slots + self->scratch);
     ndpy_frame frame;
-    ndpy_frame_init(&frame, self->op, slots + self->leading,
-                    (size_t)(schema->tensor_count - self->leading) * sizeof *slots +
-                        self->list_scratch);
+    ndpy_frame_init(&frame, self->op, slots + self->leading, self->scratch);
     const int status = box_arguments(self, &frame, slots, objects, args);
     const bool autograd =
         NDP_UNLIKELY(frame.differentiating) && status == 0 && needs_autograd(self, route, keys);
@@ -305,9 +304,14 @@ int ndpy_operator_init(ndpy_operator *state, const ndp_op *op) {
         if (!name) return -1;
         PyTuple_SET_ITEM(state->names, i, name);
         const ndp_type *type = signature->args[i].type;
-        if (type->item) state->list_scratch = LIST_SCRATCH;
-        if (signature->args[i].flags & NDP_PARAM_WRITTEN) state->written |= UINT64_C(1) << i;
-        if (state->leading == i && type->tag == NDP_TENSOR && !type->optional) state->leading++;
+        if (type->item) state->scratch = LIST_SCRATCH;
+        if (signature->args[i].flags & NDP_PARAM_WRITTEN)
+            state->written |= UINT64_C(1) << (i < STACK_SLOTS ? i : STACK_SLOTS);
+        if (state->leading == i && i < STACK_SLOTS && type->tag == NDP_TENSOR && !type->optional)
+            state->leading++;
     }
+    const int32_t tensors = op->schema->tensor_count;
+    state->scratch += (size_t)((tensors < STACK_SLOTS ? tensors : STACK_SLOTS) - state->leading) *
+                      sizeof(ndpy_slot);
     return 0;
 }

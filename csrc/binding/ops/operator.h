@@ -9,10 +9,10 @@
 typedef struct ndpy_operator {
     vectorcallfunc vectorcall;
     const ndp_op *op;
-    PyObject *names;     /* a tuple of the arguments' interned names */
-    size_t list_scratch; /* the stack that a call sets aside for its lists */
-    uint64_t written;    /* a bit for each argument that is Tensor(a!) */
-    int32_t leading;     /* how many arguments at the start are plain Tensors */
+    PyObject *names;  /* a tuple of the arguments' interned names */
+    size_t scratch;   /* the stack that a call sets aside for its lists and its later tensors */
+    uint64_t written; /* 0 if no argument is Tensor(a!); has a bit for each leading one that is */
+    int32_t leading;  /* how many arguments at the start are plain Tensors */
     bool release_gil;
     bool has_backward;
 } ndpy_operator;

@@ -118,7 +118,16 @@ cdef Operator operator_object(const ndp_op *op):
     return operator_objects.setdefault(<uintptr_t>op, made)
 
 
+cdef int reserve_attribute(str name) except -1:
+    """An overload is reached as an attribute, so one that the class has would be hidden."""
+    cdef ndp_error error
+    check(ndp_registry_reserve(name.encode(), &error), &error)
+    return 0
+
+
 cdef int start_operators() except -1:
+    for name in dir(Operator):
+        reserve_attribute(name)
     cdef Operator sample = Operator.__new__(Operator, operator_objects)
     return ndpy_operator_type_init(Operator, sample, &sample.state)
 
@@ -132,6 +141,8 @@ def _add_method(type cls not None, str name not None, function):
     function.__module__ = "ndport"
     (<dict>(<PyTypeObject *>cls).tp_dict)[name] = function
     PyType_Modified(<PyTypeObject *>cls)
+    if cls is Operator:
+        reserve_attribute(name)
 
 
 def _name_and_path(x):

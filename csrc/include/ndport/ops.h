@@ -22,7 +22,7 @@ extern "C" {
 #define NDP_ABI_VERSION 2
 
 /* The most arguments, and the most results, of one operator. */
-#define NDP_MAX_ARGS 64
+#define NDP_MAX_ARGS 128
 
 typedef struct ndp_op ndp_op;
 typedef struct ndp_call ndp_call;

@@ -93,10 +93,9 @@ class Schema:
 
     def variables(self, args: Sequence[Any], describe: _Describe) -> dict[str, Any]:
         """The sizes, packs ("*batch") and dtypes that those of `args` that are not None give."""
-        found: dict[str, Any] = self._bind(args, describe).variables()
-        return found
+        return self._bind(args, describe).variables()
 
-    def _bind(self, args: Sequence[Any], describe: _Describe) -> Any:
+    def _bind(self, args: Sequence[Any], describe: _Describe) -> _Inference:
         inference = _Inference(self.op, {})
         pairs = list(enumerate(zip(self.args, args, strict=True)))
         for index, (param, value) in pairs:

@@ -110,7 +110,7 @@ static ndp_status run(const ndp_xla_frame *frame, const ndp_op *op, DLDevice dev
         (frame->results.count != signature->result_count ||
          !ndp_xla_link_arguments(args, records, (size_t)signature->arg_count, loans, operands)))
         status = ndp_set_error(error, NDP_VALUE_ERROR, "the program's call is malformed");
-    if (status != NDP_OK) return ndp_blame(op, status, error);
+    if (status != NDP_OK) return ndp_prefix_error(op, status, error);
 
     ndp_array *outputs[NDP_MAX_ARGS];
     for (int32_t i = 0; i < signature->result_count; i++) outputs[i] = &loans[operands + i].array;

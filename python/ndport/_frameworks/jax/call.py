@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ndport._core import (
     DType,
@@ -45,6 +46,12 @@ def _publish(op: Operator) -> str:
     return name
 
 
+def _scalar_kind(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "bool"
+    return "int" if hasattr(value, "__index__") else "float"
+
+
 def _payload(kind: str, value: Any) -> bytes:
     if kind == "float":
         return struct.pack("=d", float(value))
@@ -72,7 +79,8 @@ def _pack(op: Operator, args: Sequence[Any]) -> bytes:
             texts[len(records)] = value.encode()
             records.append(("str", 0, b""))
         else:
-            records.append((spelled, 0, _payload(spelled, value)))
+            kind = _scalar_kind(value) if spelled == "Scalar" else spelled
+            records.append((kind, 0, _payload(kind, value)))
     tail = b""
     for index, text in texts.items():
         records[index] = "str", len(text), _WORD.pack(len(records) + len(tail) // _RECORD.size)

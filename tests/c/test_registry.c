@@ -1,0 +1,45 @@
+/* Replacing a namespace: what it undoes, and that it leaves no history to walk. */
+#include "check.h"
+#include "dispatch/registry.h"
+
+static ndp_error error;
+
+static int kernel(ndp_call *call) { return (void)call, NDP_OK; }
+
+static ndp_library *open_with(const char *name, const char *schema) {
+    ndp_library *library;
+    CHECK_OK(ndp_library_open(name, false, &library, &error));
+    CHECK_OK(ndp_library_define(library, schema, NULL, &error));
+    return library;
+}
+
+static void only_the_newest_library_is_walked(void) {
+    for (int i = 0; i < 100; i++) {
+        ndp_registry_retire("again");
+        ndp_library *library = open_with("again", "f() -> ()");
+        CHECK(library->live && !library->next_live && ndp_registry_list(NULL, NULL, 0) == 1);
+        if (i % 2) ndp_library_close(library);
+    }
+}
+
+static void a_retired_library_that_is_given_more_is_retired_again(void) {
+    ndp_library *other = open_with("other", "f() -> ()"), *old = open_with("mine", "f() -> ()");
+    ndp_registry_retire("mine");
+    CHECK_OK(ndp_library_define(old, "g() -> ()", NULL, &error));
+    CHECK(ndp_registry_find("mine::g") && !ndp_registry_find("mine::f"));
+    ndp_registry_retire("mine");
+    CHECK(!ndp_registry_find("mine::g"));
+
+    const ndp_op *foreign = ndp_registry_find("other::f");
+    const ndp_kernel added = {.boxed = kernel};
+    CHECK_OK(ndp_library_add(old, "other::f", NDP_KEY_CPU, &added, false, NULL, &error));
+    CHECK(ndp_registry_kernel_keys(foreign) == NDP_KEY_BIT(NDP_KEY_CPU));
+    ndp_registry_retire("mine");
+    CHECK(ndp_registry_kernel_keys(foreign) == 0);
+    ndp_library_close(other);
+}
+
+int main(void) {
+    RUN(only_the_newest_library_is_walked);
+    RUN(a_retired_library_that_is_given_more_is_retired_again);
+}
