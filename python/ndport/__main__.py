@@ -98,7 +98,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         cli.add_arguments(check_parser)
 
+    summary = "test a kernel library's operators on inputs made from their schemas"
+    check_op_parser = commands.add_parser("check-op", help=summary, description=summary)
+    if "check-op" in words:
+        from .testing._check_op import cli as check_op_cli
+
+        check_op_cli.add_arguments(check_op_parser)
+
     arguments = parser.parse_args(words)
+    if arguments.command == "check-op":
+        return check_op_cli.run(check_op_parser, arguments)
     if arguments.command == "cache":
         return manage_cache(cache_parser, arguments)
     if arguments.command == "stubs":

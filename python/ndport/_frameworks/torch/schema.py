@@ -81,7 +81,9 @@ def _scalar(op: Operator, param: Param, value: Any) -> Any:
     if kind == "Device":
         return value if isinstance(value, torch.device) else torch.device(str(Device(value)))
     # torch would take the tensor's value, and leave its gradient behind.
-    if isinstance(value, torch.Tensor) or (isinstance(value, bool) and kind not in ("bool", "Scalar")):
+    if isinstance(value, torch.Tensor) or (
+        isinstance(value, bool) and kind not in ("bool", "Scalar")
+    ):
         raise TypeError(
             f"{op.name}: {param.name} is of type {type(value).__name__}, expected {kind}"
         )

@@ -1,0 +1,169 @@
+"""check_op: tries every case, and shrinks the first that fails."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ndport._core import Operator
+from ndport._ops.schema import Schema
+from ndport._ops.state import schema_of, state_of
+
+from .cases import Case, Cases, Size, size_names
+from .derivatives import check_backward
+from .faults import Fault, Refusal
+from .guards import watched_call
+from .inputs import Inputs
+from .properties import Call, check_independence, check_layouts, check_reference
+from .sandbox import Sandbox
+from .trees import describe_arguments, named_tensors
+
+DEFAULT_TIMEOUT = 30.0
+_MOST_SHRINKING_TRIES = 300
+
+
+@dataclass
+class Checker:
+    schema: Schema
+    sandbox: Sandbox
+    cases: Cases
+    inputs: Inputs
+    reference: Callable[..., Any] | None
+    tolerance: float | None
+
+    def check(self, case: Case) -> bool:
+        """Whether the case had any element in it. Raises Fault or Refusal."""
+        args = self.inputs.arguments(case)
+        outcome = watched_call(self.sandbox, self.schema, args, self.tolerance)
+        call = Call(self.sandbox, self.schema, args, outcome, self.tolerance)
+        if self.reference:
+            check_reference(call, self.reference)
+        check_layouts(call)
+        check_independence(call)
+        state, rng = state_of(self.schema.op), self.inputs.generator(case, len(args))
+        with contextlib.suppress(Refusal):
+            if state.backward:
+                check_backward(call, state.backward.function, rng)
+        sizes = [x.size for _, x in named_tensors(self.schema, args).values()]
+        return all(sizes)
+
+    def shrink(self, case: Case, fault: Fault) -> tuple[Case, Fault]:
+        candidates = self.cases.smaller(case)
+        # Each hang costs the whole timeout.
+        for _ in range(0 if fault.kind == "hang" else _MOST_SHRINKING_TRIES):
+            if (smaller := next(candidates, None)) is None:
+                break
+            try:
+                self.check(smaller)
+            except Refusal:
+                pass
+            except Fault as found:
+                if found.kind == fault.kind:
+                    case, fault, candidates = smaller, found, self.cases.smaller(smaller)
+        return case, fault
+
+    def run(self) -> str | None:
+        """What is wrong with the operator, if anything."""
+        accepted: list[Case] = []
+        refused: list[tuple[Case, Refusal]] = []
+        for case in self.cases.all():
+            try:
+                if self.check(case):
+                    accepted.append(case)
+            except Refusal as refusal:
+                refused.append((case, refusal))
+            except Fault as first:
+                case, fault = self.shrink(case, first)
+                arguments = describe_arguments(self.schema, self.inputs.arguments(case))
+                return f"{fault}\nThe smallest input that fails:\n{arguments}"
+        # A check that never reached the kernel's work must not pass.
+        seen = {choice for case in accepted for choice in case.dtypes.items()}
+        for case, reason in refused:
+            unseen = [
+                f" with {name}={dtype}"
+                for name, dtype in case.dtypes.items()
+                if name in self.schema.choices and (name, dtype) not in seen
+            ]
+            if unseen or not accepted:
+                which = unseen[0] if accepted else ""
+                return (
+                    f"it refuses every input{which}; pass sizes= or values= that it takes. The "
+                    f"first error was {reason}"
+                )
+        return None
+
+
+def _allowed_sizes(schema: Schema, sizes: Mapping[str, Any]) -> dict[str, list[Size]]:
+    names = {
+        name.lstrip("*"): name for name in size_names(schema) if name.lstrip("*").isidentifier()
+    }
+    allowed: dict[str, list[Size]] = {}
+    for given, options in sizes.items():
+        name = names.get(given.lstrip("*"))
+        if name is None:
+            known = ", ".join(names) or "none"
+            raise ValueError(f"{schema.name}: sizes names {given!r}; the schema's are: {known}")
+        pack = name.startswith("*")
+        single = isinstance(options, tuple) if pack else not hasattr(options, "__iter__")
+        try:
+            allowed[name] = [
+                tuple(map(operator.index, each)) if pack else operator.index(each)
+                for each in ([options] if single else options)
+            ]
+        except TypeError:
+            allowed[name] = []
+        if not allowed[name]:
+            expected = "a tuple of integers" if pack else "an integer"
+            raise TypeError(
+                f"{schema.name}: sizes[{given!r}] is {options!r}, expected {expected} or a "
+                "list of them"
+            )
+    return allowed
+
+
+def check_op(
+    op: Operator,
+    /,
+    *,
+    reference: Callable[..., Any] | None = None,
+    values: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, int | Sequence[int] | Sequence[Sequence[int]]] | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> None:
+    """Tests an operator's CPU kernel, backward and jvp on inputs that are made from its schema.
+
+    `reference` takes the operator's arguments, with NumPy arrays for tensors, and gives what it
+    should. `values` maps an argument's name to its value, or to a function `(rng, shape, sizes)`
+    that makes one, and `sizes` maps a name in a shape to the only sizes that it may take.
+    `tolerance` is the difference allowed between two results, as a share of the largest.
+
+    Kernels run in another process, for at most `timeout` seconds a call. Raises AssertionError
+    with the fault and the smallest input that shows it.
+    """
+    __tracebackhide__ = True
+    if not isinstance(op, Operator):
+        raise TypeError(f"op is {type(op).__name__}, expected an Operator")
+    if not (op.has_kernel("CPU") or op.has_kernel(None)):
+        raise ValueError(f"{op.name}: it has no CPU kernel to check")
+    if reference is not None and not callable(reference):
+        raise TypeError(f"reference is {type(reference).__name__}, expected a function")
+    if not 0 < timeout < math.inf:
+        raise ValueError(f"timeout is {timeout}, expected a positive number of seconds")
+    if operator.index(seed) < 0 or not (tolerance is None or tolerance >= 0):
+        raise ValueError(f"seed is {seed} and tolerance is {tolerance}; neither may be negative")
+    schema = schema_of(op)
+    inputs = Inputs(schema, values or {}, seed)
+    settled_sizes, dtypes = inputs.settled()
+    cases = Cases(schema, _allowed_sizes(schema, sizes or {}) | settled_sizes, dtypes, seed)
+    with contextlib.closing(Sandbox(timeout)) as sandbox, np.errstate(all="ignore"):
+        problem = Checker(schema, sandbox, cases, inputs, reference, tolerance).run()
+    if problem:
+        raise AssertionError(f"{op.name}: {problem}")
