@@ -21,15 +21,31 @@ int ndpy_allocate(const ndp_spec *spec, ndp_array **out) {
     return status ? ndpy_raise(&error) : 0;
 }
 
-int ndpy_copy(ndp_array *destination, const ndp_array *source, uint32_t options) {
+/* Runs Python's signal handlers for a thread that has released the GIL. */
+static bool signal_handler_raised(void *state) {
+    PyEval_RestoreThread(state);
+    const bool raised = PyErr_CheckSignals() < 0;
+    PyEval_SaveThread();
+    return raised;
+}
+
+/* Only a copy into a new array answers signals: any other would be left half-changed. */
+static int copy(ndp_array *destination, const ndp_array *source, uint32_t options, bool is_new) {
     if (NDP_UNLIKELY(destination->tensor.device.device_type != kDLCPU ||
                      source->tensor.device.device_type != kDLCPU))
         return ndpy_device_copy(destination, source, options, ndpy_capsule_commit);
     ndp_error error;
     PyThreadState *state = destination->size >= GIL_FREE_SIZE ? PyEval_SaveThread() : NULL;
-    const ndp_status status = ndp_copy(destination, source, options, &error);
+    const ndp_interrupt signals = {signal_handler_raised, state};
+    const ndp_status status = ndp_copy_interruptibly(destination, source, options,
+                                                     state && is_new ? &signals : NULL, &error);
     if (state) PyEval_RestoreThread(state);
-    return status ? ndpy_raise(&error) : 0;
+    if (status == NDP_OK) return 0;
+    return PyErr_Occurred() ? -1 : ndpy_raise(&error);
+}
+
+int ndpy_copy(ndp_array *destination, const ndp_array *source, uint32_t options) {
+    return copy(destination, source, options, false);
 }
 
 int ndpy_duplicate(const ndp_array *source, ndp_spec *spec, uint32_t options, ndp_array **out) {
@@ -40,7 +56,7 @@ int ndpy_duplicate(const ndp_array *source, ndp_spec *spec, uint32_t options, nd
     spec->zeroed = spec->dtype.bits < 8 && !(spec->flags & NDP_F_PADDED) &&
                    (source->size % 8 * spec->dtype.bits * spec->dtype.lanes) % 8 != 0;
     if (ndpy_allocate(spec, out) < 0) return -1;
-    if ((source->flags & NDP_F_PLACEHOLDER) || ndpy_copy(*out, source, options) == 0) return 0;
+    if ((source->flags & NDP_F_PLACEHOLDER) || copy(*out, source, options, true) == 0) return 0;
     ndp_release(*out);
     return -1;
 }
