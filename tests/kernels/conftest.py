@@ -9,6 +9,7 @@ import pytest
 
 import ndport as nd
 from compiling import WARNINGS, compile_c
+from kernels.building import CountingCompiler
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -48,3 +49,16 @@ def parallel_loops(tmp_path_factory):
     flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-z,defs", "-pthread", f"-I{nd.get_include()}"]
     compile_c(*flags, *WARNINGS, source, "-o", path, cxx=True)
     return str(path)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NDPORT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    counting = CountingCompiler(tmp_path)
+    monkeypatch.setenv("CC", str(counting.path))
+    return counting
