@@ -22,6 +22,7 @@ SCHEMAS = [
     "fill(Tensor(a!) x, bool on=True) -> ()",
     "make(Device device) -> Tensor",
     "add(Tensor x, Tensor y) -> Tensor",
+    "add.number(Tensor x, int y) -> Tensor",
     "only.overloaded(int self) -> bool",
     "lambda() -> ()",
 ]
@@ -33,6 +34,7 @@ class Array: ...
 reveal_type(kernels.scale(Array(), 3, mode="b"))
 reveal_type(kernels.list([Array()], [1, 2]))
 reveal_type(kernels.add(Array(), Array()))
+reveal_type(kernels.add.number(Array(), 1))
 reveal_type(kernels.only.overloaded(1))
 kernels.scale(Array(), "three")  # type: ignore[arg-type]
 kernels.scale(Array(), 3, "b")  # type: ignore
@@ -104,6 +106,7 @@ def test_a_stub_has_each_operators_parameters_and_schema(library, capsys):
     assert stub["scale"].__defaults__ == (2.0,)
     assert stub["scale"].__kwdefaults__ == {"mode": "a", "cap": ...}
     assert stub["make"].__annotations__["return"] == "_nd.NDArray"
+    assert stub["_Overloads_add"].number.__doc__ == SCHEMAS[5]
 
 
 def test_a_type_checker_follows_a_stub(library, tmp_path):
@@ -114,7 +117,7 @@ def test_a_type_checker_follows_a_stub(library, tmp_path):
     options = ["--strict", "--follow-imports=skip", f"--cache-dir={os.devnull}"]
     said = run(sys.executable, "-m", "mypy", *options, "user.py", "kernels.pyi", cwd=tmp_path)
     types = [line.split('"')[1].replace("builtins.", "") for line in said.splitlines()[:-1]]
-    assert types == ["user.Array", "tuple[list[user.Array], int, Any]", "user.Array", "bool"]
+    assert types == ["user.Array", "tuple[list[user.Array], int, Any]", *["user.Array"] * 2, "bool"]
 
 
 @pytest.mark.parametrize(("name", "message"), [("absent.so", "No such file"), (__file__, "ELF")])

@@ -84,6 +84,11 @@ cdef class Operator:
             return self.name.partition("::")[2]
         return overload_of(self, name)
 
+    def __dir__(self):
+        prefix = self.name + "."
+        names = [op.name for op in list_operators(self.state.op.library)]
+        return dir(Operator) + [name[len(prefix):] for name in names if name.startswith(prefix)]
+
     def __repr__(self):
         return f"<ndport.Operator {self.name}>"
 
