@@ -56,7 +56,7 @@ class BuildPy(build_py):
 
 core = Extension(
     "ndport._core",
-    sources=["csrc/binding/module/_core.pyx", *files("**/*.c", "binding", *PYTHON_FREE)],
+    sources=["csrc/binding/module/_core.pyx", *files("**/*.c", "binding", "foreign", *PYTHON_FREE)],
     depends=files("**/*.h", "."),
     include_dirs=["csrc", "csrc/include"],
     define_macros=[("_GNU_SOURCE", "1")],

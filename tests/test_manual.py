@@ -33,7 +33,12 @@ def pages_with(language):
 def run_page(page, languages, folder):
     script = folder / "page.py"
     script.write_text("\n".join(blocks(page, *languages)))
-    done = subprocess.run([sys.executable, script], cwd=ROOT, capture_output=True, text=True)
+    # tvm-ffi builds with the ninja that is installed beside this Python.
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = {**os.environ, "PATH": path, "TVM_FFI_CACHE_DIR": str(folder)}
+    done = subprocess.run(
+        [sys.executable, script], cwd=ROOT, env=variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 

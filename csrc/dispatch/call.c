@@ -13,6 +13,7 @@
 typedef struct running_call {
     ndp_call call;
     bool placeholders; /* results are placeholders */
+    const ndp_binding *bindings;
 } running_call;
 
 ndp_status ndp_prefix_error(const ndp_op *op, ndp_status status, ndp_error *error) {
@@ -80,6 +81,10 @@ ndp_status ndp_call_set(ndp_call *call, int32_t index, const ndp_value *value) {
     ndp_drop_values(&call->results[index], 1);
     call->results[index] = copy;
     return NDP_OK;
+}
+
+const ndp_binding *ndp_call_bindings(const ndp_call *call) {
+    return ((const running_call *)call)->bindings;
 }
 
 /* ---- Around the kernel ---- */
@@ -153,6 +158,7 @@ static inline __attribute__((always_inline)) ndp_status run_bound(running_call *
         status = prepare_results(running, bindings, NDP_PARAM_DECLARED | NDP_PARAM_ALIAS);
     if (NDP_UNLIKELY(status != NDP_OK)) return ndp_prefix_error(call->op, status, call->error);
 
+    running->bindings = bindings;
     if (chosen) NDP_TRY(run_kernel(call, chosen));
     if (!schema->plain_results) status = prepare_results(running, bindings, NDP_PARAM_ALIAS);
     if (status == NDP_OK) status = check_results(call, bindings);

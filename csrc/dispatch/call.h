@@ -45,4 +45,7 @@ ndp_status ndp_call_allocate(ndp_call *call, int32_t index, int32_t ndim, const 
                              DLDataType dtype);
 ndp_status ndp_call_set(ndp_call *call, int32_t index, const ndp_value *value);
 
+/* The value of each of the schema's variables, borrowed from a call that is running. */
+const struct ndp_binding *ndp_call_bindings(const ndp_call *call);
+
 #endif

@@ -66,16 +66,14 @@ ndp_status ndp_load_blocks(const ndp_block *blocks, ndp_error *error) {
 /* dlopen knows a loaded file by its name before it looks at the disk, so it would hand back the old
    code of a library that has been rebuilt. The inode is spelt into the name, with "/" for each 0
    and "/." for each 1, which changes nothing about the file that it leads to. */
-static void *open_current(const char *path, uint64_t inode) {
+static char *name_with_inode(const char *path, uint64_t inode) {
     const char *base = strrchr(path, '/');
     char *name = malloc(strlen(path) + 2 * 64 + 1), *end = name;
     if (!name) return NULL;
     end += sprintf(end, "%.*s", (int)(base - path), path);
     for (; inode; inode >>= 1) end += sprintf(end, inode & 1 ? "/." : "/");
     strcpy(end, base);
-    void *handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-    free(name);
-    return handle;
+    return name;
 }
 
 /* dlopen maps a file that was cut short, and the process dies when it touches the missing part.
@@ -94,7 +92,7 @@ static bool is_cut_short(const char *path, uint64_t size) {
     return cut;
 }
 
-static ndp_status open_blocks(const char *path, const ndp_block **out, ndp_error *error) {
+ndp_status ndp_name_for_dlopen(const char *path, char **out, ndp_error *error) {
     struct stat file;
     if (stat(path, &file))
         return ndp_set_error(error, NDP_RUNTIME_ERROR, "cannot load %s: %s", path, strerror(errno));
@@ -102,13 +100,17 @@ static ndp_status open_blocks(const char *path, const ndp_block **out, ndp_error
         return ndp_set_error(error, NDP_RUNTIME_ERROR,
                              "cannot load %s: the file is cut short; build or copy it again", path);
     /* The plain name is tried first, as debuggers and error messages show it. */
-    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
-    if (handle) {
-        dlclose(handle);
-        handle = open_current(path, file.st_ino);
-    } else {
-        handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    }
+    void *loaded = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+    if (loaded) dlclose(loaded);
+    *out = loaded ? name_with_inode(path, file.st_ino) : strdup(path);
+    return *out ? NDP_OK : ndp_out_of_memory(error);
+}
+
+static ndp_status open_blocks(const char *path, const ndp_block **out, ndp_error *error) {
+    char *name;
+    NDP_TRY(ndp_name_for_dlopen(path, &name, error));
+    void *handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    free(name);
     if (!handle) {
         const char *reason = dlerror();
         if (!reason) return ndp_out_of_memory(error);

@@ -7,6 +7,11 @@
 /* See ndp_load_library in <ndport/ops.h>. The file is never unloaded once its code has run. */
 ndp_status ndp_load_file(const char *path, ndp_library **out, ndp_error *error);
 
+/* A name for the absolute `path` by which dlopen gives the file as it is now, even if an earlier
+   one was loaded from there. The caller frees it. Fails with NDP_RUNTIME_ERROR if the file is
+   missing or cut short. */
+ndp_status ndp_name_for_dlopen(const char *path, char **out, ndp_error *error);
+
 /* Loads the blocks of a program or an extension, one namespace at a time. */
 ndp_status ndp_load_blocks(const ndp_block *blocks, ndp_error *error);
 

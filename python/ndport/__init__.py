@@ -22,10 +22,21 @@ TYPE_CHECKING = False  # importing typing would take longer than all of ndport
 if TYPE_CHECKING:
     from ndport._build import get_include as get_include
     from ndport._build import load_inline as load_inline
+    from ndport._ops.foreign import STREAM as STREAM
+    from ndport._ops.foreign import Constant as Constant
+    from ndport._ops.foreign_c import c_kernel as c_kernel
+    from ndport._ops.foreign_tvm import tvm_ffi_kernel as tvm_ffi_kernel
 else:
     del TYPE_CHECKING
     # These need much of the standard library, so their modules are imported at first use.
-    _LAZY = {"get_include": "_build", "load_inline": "_build"}
+    _LAZY = {
+        "get_include": "_build",
+        "load_inline": "_build",
+        "Constant": "_ops.foreign",
+        "STREAM": "_ops.foreign",
+        "c_kernel": "_ops.foreign_c",
+        "tvm_ffi_kernel": "_ops.foreign_tvm",
+    }
 
     _pickling.publish_all(globals())
     __all__ = sorted({name for name in (*globals(), *_LAZY) if not name.startswith("_")})

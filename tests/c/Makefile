@@ -22,7 +22,7 @@ tsan_RUN := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 COMPILE := $(LAUNCHER) $(or $($(MODE)_CC),$(CC)) -std=c11 -g1 -pthread -Wall -Wextra $(WERROR) \
 	$($(MODE)_FLAGS) -D_GNU_SOURCE -I$(ROOT)/csrc -I$(ROOT)/csrc/include -MMD
 WRAP := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
-SOURCES := $(wildcard $(foreach part,core copy cuda dispatch,$(ROOT)/csrc/$(part)/*.c))
+SOURCES := $(wildcard $(foreach part,core copy cuda dispatch foreign,$(ROOT)/csrc/$(part)/*.c))
 OBJECTS := $(SOURCES:$(ROOT)/csrc/%.c=$(OUT)/%.o)
 PROGRAMS := $(or $(ONLY),$(basename $(wildcard $(if $(filter fuzz,$(MODE)),fuzz,test)_*.c)))
 

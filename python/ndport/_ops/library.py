@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from ndport._ops.keys import _KeyLike
 
-    _Kernel: TypeAlias = "Callable[..., Any] | _Fallthrough"
+    _Kernel: TypeAlias = "Callable[..., Any] | NativeKernel | _Fallthrough"
     _Boxed: TypeAlias = Callable[[Operator, int, list[Any]], Any]
     _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -41,6 +41,14 @@ class _Fallthrough:
 
 FALLTHROUGH = _Fallthrough()
 _AS_DECORATOR: Any = object()
+
+
+class NativeKernel:
+    """What tvm_ffi_kernel and c_kernel give, to pass to Library.impl."""
+
+    def _native(self, op: Operator) -> Any:
+        """Checks that the function suits `op`, and gives the plan of its calls."""
+        raise NotImplementedError
 
 
 def _warn(message: str, depth: int) -> None:
@@ -83,7 +91,14 @@ def _as_backend(function: Callable[..., Any], op: Operator) -> _Boxed:
     )
 
 
-def _register(handle: Any, op: Operator | None, key: int, kernel: _Kernel) -> Registration:
+def _add(handle: Any, op: Operator | None, key: int, kernel: _Kernel) -> Any:
+    """Gives a ticket, and a warning or None."""
+    if isinstance(kernel, NativeKernel):
+        if op is None or key >= DispatchKey.Meta._key_index:
+            raise ValueError(
+                f"{kernel!r} can be registered only for a backend of one operator, such as 'CPU'"
+            )
+        return kernel._native(op).register(handle, key)
     if isinstance(kernel, _Fallthrough):
         boxed = None
     elif not callable(kernel):
@@ -94,7 +109,11 @@ def _register(handle: Any, op: Operator | None, key: int, kernel: _Kernel) -> Re
         boxed = _as_layer(kernel)
     else:
         boxed = _as_backend(kernel, op)
-    ticket, warning = handle.add(op and op.name, key, boxed)
+    return handle.add(op and op.name, key, boxed)
+
+
+def _register(handle: Any, op: Operator | None, key: int, kernel: _Kernel) -> Registration:
+    ticket, warning = _add(handle, op, key, kernel)
     registration = Registration(handle, ticket)
     if warning:
         try:
@@ -133,7 +152,8 @@ class Library:
 
         A backend or Meta kernel gets the operator's arguments, with NDArrays for tensors, and may
         return any arrays. A layer's is `kernel(op, keys_below, args)`. The key None is the
-        catch-all for backends. Without `kernel` this is a decorator.
+        catch-all for backends. Without `kernel` this is a decorator. A kernel from tvm_ffi_kernel
+        or c_kernel is native.
         """
         if not isinstance(name, str):
             raise TypeError(f"name is {type(name).__name__}, expected the operator's name")

@@ -1,0 +1,24 @@
+/* A plain C function as a kernel. */
+#ifndef NDP_FOREIGN_C_KERNEL_H
+#define NDP_FOREIGN_C_KERNEL_H
+
+#include "foreign/sources.h"
+
+typedef void (*ndp_c_function)(void);
+
+/* A C type, as a dtype: an integer, a bool, a float, a double, or kDLOpaqueHandle for a pointer.
+   void has no bits. */
+typedef struct ndp_c_signature {
+    const DLDataType *parameters; /* one for each source */
+    DLDataType returned;
+    bool returns_status; /* any value but `success` fails the call */
+    int64_t success;
+} ndp_c_signature;
+
+/* Makes a kernel that borrows `plan` and `function` for good, and copies `signature`. The caller
+   has checked that each source suits its parameter. Any thread, no GIL. Fails with
+   NDP_NOT_IMPLEMENTED_ERROR on a processor whose calling convention is not known. */
+ndp_status ndp_c_kernel_new(ndp_c_function function, const ndp_c_signature *signature,
+                            const ndp_foreign_plan *plan, ndp_kernel *out, ndp_error *error);
+
+#endif

@@ -1,0 +1,97 @@
+#include "foreign/tvm_tensor.h"
+
+#include "core/factory.h"
+#include "core/layout.h"
+#include "core/managed.h"
+#include "dispatch/environment.h"
+
+/* What TVM's generated code assumes of any tensor. */
+enum { TVM_ALIGNMENT = 64 };
+
+void ndp_tvm_tensor_delete(void *object, int flags) {
+    ndp_tvm_tensor *self = object;
+    if (flags & NDP_TVM_ObjectDeleterFlagBitMaskStrong) {
+        ndp_release(self->held);
+        ndp_release(self->copy);
+    }
+    if (flags & NDP_TVM_ObjectDeleterFlagBitMaskWeak) free(self);
+}
+
+/* A compiled program reuses its buffers, so no hold keeps them. Its handler refuses the call when
+   it sees the hold, and the copy is so that the function is not left with a dangling pointer. */
+static ndp_status move_to_copy(ndp_tvm_tensor *self) {
+    const DLTensor *tensor = &self->tensor;
+    const ndp_spec spec = {.ndim = tensor->ndim,
+                           .shape = tensor->shape,
+                           .dtype = tensor->dtype,
+                           .device = NDP_CPU,
+                           .alignment = TVM_ALIGNMENT};
+    NDP_TRY(ndp_spec_allocate(&spec, NULL, &self->copy, NULL));
+    NDP_TRY(ndp_copy(self->copy, self->lent, 0, NULL));
+    ndp_copy_tensor(&self->tensor, tensor->shape, tensor->strides, &self->copy->tensor);
+    return NDP_OK;
+}
+
+static __attribute__((noinline)) bool keep(const ndp_tvm_runtime *tvm, ndp_tvm_tensor *self) {
+    ndp_status status = NDP_OK;
+    if (self->unowned && self->tensor.device.device_type == kDLCPU) status = move_to_copy(self);
+    if (status == NDP_OK) status = ndp_array_hold(self->lent, &self->held, NULL);
+    if (status != NDP_OK) {
+        self->tensor.data = NULL;
+        memset(self->dims, 0, (size_t)self->tensor.ndim * sizeof(int64_t));
+    }
+    tvm->ObjectDecRef(self);
+    return status == NDP_OK;
+}
+
+bool ndp_tvm_end_loans(const ndp_tvm_runtime *tvm, ndp_tvm_tensor *lent) {
+    bool whole = true;
+    for (ndp_tvm_tensor *next; lent; lent = next) {
+        next = lent->next;
+        const uint64_t count = __atomic_load_n(&lent->header.combined_ref_count, __ATOMIC_ACQUIRE);
+        if (NDP_LIKELY(count == NDP_TVM_ONE_REFERENCE))
+            free(lent);
+        else
+            whole &= keep(tvm, lent);
+    }
+    return whole;
+}
+
+ndp_status ndp_tvm_import(const ndp_tvm_runtime *tvm, ndp_tvm_object *object,
+                          const ndp_tvm_tensor *lent, bool brief, ndp_array **out,
+                          ndp_error *error) {
+    for (const ndp_tvm_tensor *each = lent; each; each = each->next)
+        if (object == &each->header) return ndp_array_hold(each->lent, out, error);
+    DLManagedTensorVersioned *managed;
+    if (tvm->TensorToDLPackVersioned(object, &managed)) return ndp_tvm_take_error(tvm, error);
+    ndp_loan loan;
+    ndp_loan_init(&loan);
+    ndp_status status = ndp_managed_describe(&loan, managed, true, error);
+    ndp_managed_take(&loan, managed, true);
+    if (brief) loan.owner_flags &= ~(uint32_t)NDP_OWNER_NEEDS_HOST;
+    /* tvm-ffi's tensors have no read-only flag, so a kept argument or a view of one has lost it. */
+    if (object->deleter == ndp_tvm_tensor_delete)
+        loan.array.flags |= ((ndp_tvm_tensor *)object)->readonly;
+    for (const ndp_tvm_tensor *each = lent; each && status == NDP_OK; each = each->next)
+        if (each->readonly && ndp_spans_overlap(&loan.array, each->lent))
+            loan.array.flags |= NDP_F_READONLY;
+    if (status == NDP_OK) status = ndp_array_from_loan(&loan, out, error);
+    ndp_loan_end(&loan);
+    return status;
+}
+
+int ndp_tvm_allocate(DLTensor *prototype, DLManagedTensorVersioned **out, void *error_context,
+                     void (*set_error)(void *context, const char *kind, const char *message)) {
+    const ndp_spec spec = {.ndim = prototype->ndim,
+                           .shape = prototype->shape,
+                           .dtype = prototype->dtype,
+                           .device = prototype->device,
+                           .alignment = TVM_ALIGNMENT};
+    ndp_error error;
+    ndp_array *array;
+    ndp_status status = ndp_environment_allocate(&spec, &array, &error);
+    if (status == NDP_OK) status = ndp_managed_export_stealing(array, (void **)out, &error);
+    if (status == NDP_OK) return 0;
+    set_error(error_context, ndp_status_name(status), error.message);
+    return -1;
+}

@@ -1,0 +1,74 @@
+"""A function in apache-tvm-ffi's ABI as a kernel."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ndport._core import Operator, _ForeignPlan, _TvmFunction
+from ndport._ops.foreign import Arguments, ForeignKernel
+from ndport._ops.library import NativeKernel
+
+
+def tvm_ffi_kernel(
+    function: Any, /, name: str | None = None, *, arguments: Arguments = None
+) -> NativeKernel:
+    """Make a native kernel, for `Library.impl`, of a `tvm_ffi.Function`, or of the function `name`
+    in the library at a path.
+
+    `arguments` lists what the function takes, in order: the name of an argument or a size, the
+    index of a declared result, `Constant(value)` or `STREAM`. By default it is the arguments, then
+    the declared results. The function returns any other results, several as a tuple.
+    """
+    return TvmKernel(function, name, arguments)
+
+
+class TvmKernel(ForeignKernel):
+    def __init__(self, function: Any, name: str | None, arguments: Arguments) -> None:
+        super().__init__(arguments)
+        tvm_ffi = sys.modules.get("tvm_ffi")
+        if isinstance(function, str | bytes | os.PathLike):
+            if not isinstance(name, str):
+                raise TypeError(
+                    f"name is {name!r}, expected the name of a function in that library"
+                )
+            os.stat(function)  # raises the OSError that names the file
+            path = os.fsencode(Path(os.fsdecode(function)).absolute())
+            self._function = _TvmFunction(runtime_path(), 0, path, name)
+            self._text = f"{function!r}, {name!r}"
+        elif not (tvm_ffi and isinstance(function, tvm_ffi.Function)):
+            raise TypeError(
+                f"the function is {type(function).__name__}, expected a tvm_ffi.Function such as "
+                "module.name, or a library's path and a function's name"
+            )
+        elif name is not None:
+            raise TypeError("name goes with a library's path, and not with a tvm_ffi.Function")
+        else:
+            self._function = _TvmFunction(runtime_path(), function.__chandle__())
+            # A handle of our own: the caller's is emptied if they move from it.
+            self._owner = tvm_ffi.Array([function])
+            self._text = repr(function)
+
+    def _native(self, op: Operator) -> Any:
+        native = _ForeignPlan(op, *self._plan(op), self)
+        native.call_tvm(self._function)
+        return native
+
+    def __repr__(self) -> str:
+        return f"ndport.tvm_ffi_kernel({self._text})"
+
+
+def runtime_path() -> bytes:
+    """Return the path of libtvm_ffi, without importing tvm_ffi, which would import torch."""
+    if tvm_ffi := sys.modules.get("tvm_ffi"):
+        return os.fsencode(tvm_ffi.LIB._name)
+    spec = find_spec("tvm_ffi")
+    if not (spec and spec.origin):
+        raise ModuleNotFoundError(
+            "tvm_ffi_kernel needs apache-tvm-ffi; pip install apache-tvm-ffi", name="tvm_ffi"
+        )
+    suffix = "dylib" if sys.platform == "darwin" else "so"
+    return os.fsencode(Path(spec.origin).with_name("lib") / f"libtvm_ffi.{suffix}")
