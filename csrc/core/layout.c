@@ -89,20 +89,6 @@ ndp_status ndp_parse_order(int32_t ndim, int32_t count, const int64_t *values, c
                          name, ndp_shape_text(count, values).text, (int)ndim);
 }
 
-void ndp_byte_span(const ndp_array *array, int64_t *low, int64_t *high) {
-    *low = *high = 0;
-    if (array->size == 0) return;
-    const DLTensor *tensor = &array->tensor;
-    int64_t below = 0, above = 0;
-    for (int32_t axis = 0; axis < tensor->ndim; axis++) {
-        const int64_t reach = tensor->strides[axis] * (tensor->shape[axis] - 1);
-        *(reach < 0 ? &below : &above) += magnitude(reach);
-    }
-    const int64_t bits = array->flags & NDP_F_BYTE_STRIDES ? 8 : ndp_array_bits(array);
-    *low = -ndp_bytes_for(below, bits);
-    *high = ndp_bytes_for(above + stride_unit(array), bits);
-}
-
 typedef struct overlap_search {
     int64_t stride[NDP_MAX_DIMS], last[NDP_MAX_DIMS];
     int64_t

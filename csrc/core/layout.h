@@ -28,7 +28,27 @@ static inline int64_t ndp_bytes_for(int64_t count, int64_t bits) {
 }
 
 /* The bytes that the elements touch, as offsets from the first: [*low, *high). Empty is [0, 0). */
-void ndp_byte_span(const ndp_array *array, int64_t *low, int64_t *high);
+static inline void ndp_byte_span(const ndp_array *array, int64_t *low, int64_t *high) {
+    *low = *high = 0;
+    if (array->size == 0) return;
+    const DLTensor *tensor = &array->tensor;
+    uint64_t below = 0, above = 0;
+    for (int32_t axis = 0; axis < tensor->ndim; axis++) {
+        const int64_t reach = tensor->strides[axis] * (tensor->shape[axis] - 1);
+        if (NDP_UNLIKELY(reach < 0))
+            below -= (uint64_t)reach;
+        else
+            above += (uint64_t)reach;
+    }
+    const int64_t bits = ndp_array_bits(array);
+    if (NDP_UNLIKELY(array->flags & NDP_F_BYTE_STRIDES)) {
+        *low = -(int64_t)below;
+        *high = (int64_t)above + bits / 8;
+        return;
+    }
+    if (NDP_UNLIKELY(below)) *low = -ndp_bytes_for((int64_t)below, bits);
+    *high = ndp_bytes_for((int64_t)above + 1, bits);
+}
 
 /* Whether two different indices name one element. Exact, except that a layout too tangled to decide
    quickly counts as overlapping. */

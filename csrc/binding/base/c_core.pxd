@@ -90,8 +90,6 @@ cdef extern from "core/array.h" nogil:
     bint ndp_device_parse(const char *name, size_t length, DLDevice *out)
 
     void ndp_loan_init(ndp_loan *loan)
-    void ndp_loan_borrow(ndp_loan *loan, const ndp_array *array)
-    ndp_status ndp_validate(ndp_loan *loan, ndp_error *error)
     ndp_status ndp_array_from_loan(ndp_loan *loan, ndp_array **out, ndp_error *error)
     int64_t ndp_array_bits(const ndp_array *array)
     ndp_status ndp_check_has_storage(const ndp_array *array, const char *name, ndp_error *error)
@@ -99,14 +97,12 @@ cdef extern from "core/array.h" nogil:
     ndp_status ndp_check_requirements(const ndp_array *array, const ndp_requirements *requirements,
                                       ndp_error *error)
     ndp_array *ndp_retain(ndp_array *array)
-    void ndp_release(ndp_array *array)
     int64_t ndp_use_count(const ndp_array *array)
     int64_t ndp_nbytes(const ndp_array *array)
     bint ndp_is_contiguous(const ndp_array *array, char order)
     bint ndp_is_aligned(const ndp_array *array, size_t alignment)
 
 cdef extern from "core/layout.h" nogil:
-    void ndp_dim_order(const ndp_array *array, uint8_t *order)
     bint ndp_is_dense(const ndp_array *array)
     bint ndp_is_dense_in(const ndp_array *array, const uint8_t *order)
     ndp_status ndp_parse_order(int32_t ndim, int32_t count, const int64_t *values, const char *name,

@@ -94,11 +94,9 @@ int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_
     }
     const bool raw = outcome == NDPY_READ && (loan->array.flags & NDP_F_RAW);
     if (frame->for_results && (raw || outcome == NDPY_UNRESOLVED)) {
-        ndpy_loan_end(loan);
-        PyObject *resolved = ndpy_op_resolve_array(slot->object);
-        if (keep(frame, resolved) < 0) return locate_error(frame, place);
-        ndpy_snapshot(resolved, loan);
-        return 0;
+        const ndpy_needs needs = {.target = &ndpy_own_framework};
+        const ndpy_source source = {slot->object, "x", NDPY_INTERFACES, NULL, !raw};
+        return ndpy_satisfy(loan, &needs, &source) < 0 ? locate_error(frame, place) : 0;
     }
     if (raw)
         return refuse(frame, ndpy_copy_required_error, place,

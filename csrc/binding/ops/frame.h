@@ -88,6 +88,5 @@ int ndpy_op_read_dtype(PyObject *x, DLDataType *out);
 int ndpy_op_read_device(PyObject *x, DLDevice *out);
 PyObject *ndpy_op_dtype_object(DLDataType dtype);
 PyObject *ndpy_op_device_object(DLDevice device);
-PyObject *ndpy_op_resolve_array(PyObject *x);
 
 #endif

@@ -193,7 +193,3 @@ cdef public object ndpy_op_dtype_object(DLDataType dtype):
 
 cdef public object ndpy_op_device_object(DLDevice device):
     return device_object(device)
-
-
-cdef public object ndpy_op_resolve_array(x):
-    return asarray(x)

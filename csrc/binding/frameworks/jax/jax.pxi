@@ -71,7 +71,12 @@ cdef int check_jax_dtype(const ndpy_framework *framework, DLDataType dtype) exce
 cdef object write_jax(const ndpy_framework *framework, ndp_loan *loan):
     # JAX asks for a legacy capsule, and never writes.
     loan.array.flags |= NDP_F_LEGACY_OK
-    return hooks_of(&jax_framework).write(ndpy_wrap_loan(loan))
+    cdef NDArray array = ndpy_wrap_loan(loan)
+    hooks = hooks_of(&jax_framework)
+    if ndp_device_equal(loan.array.tensor.device, NDP_CPU) and loan.array.tensor.dtype.bits >= 8:
+        if (importer := hooks.host_importer()) is not None:
+            return importer(ndpy_export_capsule(array.array, False, False))
+    return hooks.write(array)
 
 
 cdef ndpy_framework jax_framework

@@ -115,7 +115,7 @@ bool ndpy_torch_may_have_duals(void) {
 
 void *ndpy_torch_library(void) { return trusted ? torch.library : NULL; }
 
-bool ndpy_fits_storage(const ndp_array *array, uintptr_t base, int64_t nbytes) {
+inline bool ndpy_fits_storage(const ndp_array *array, uintptr_t base, int64_t nbytes) {
     if (array->size == 0) return true;
     int64_t low, high;
     ndp_byte_span(array, &low, &high);
@@ -165,7 +165,7 @@ ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan)
         return NDPY_NOT_ARRAY;
     }
     ndpy_loan_hold(loan, storage);
-    loan->owner_flags |= NDPY_OWNER_IS_MEMORY;
+    loan->owner_flags = NDP_OWNER_NEEDS_HOST | NDPY_OWNER_IS_MEMORY;
     return NDPY_READ;
 }
 

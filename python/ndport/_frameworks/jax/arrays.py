@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from ndport._core import NDArray, TensorAxes, _wants_safe_readers, convert, zeros
-
-_CPU = (1, 0)
 
 
 def device_of(device: Any) -> str:
@@ -27,27 +26,27 @@ def axes(x: Any) -> TensorAxes:
     return TensorAxes(x.dtype, min(devices, key=lambda device: device.id), "strided", False)
 
 
-def _import_with_jaxlib(array: NDArray) -> Any:
-    """jaxlib's own import, which takes a fraction of the time of the public function around it."""
-    # The backend is asked for each time, as it can be replaced.
-    device = jax._src.xla_bridge.get_backend("cpu").device_from_local_hardware_id(0)
-    return jax._src.lib._jax.dlpack_managed_tensor_to_buffer(array.__dlpack__(), device, None, None)
-
-
 @functools.cache
-def _jaxlib_agrees() -> bool:
-    """That import is private, so it must first give what the public function does."""
+def host_importer() -> Callable[[Any], Any] | None:
+    """jaxlib's own import of a capsule, which takes a fraction of the time of the public function
+    around it. It is private, so it must first give what that function does."""
 
     def traits(x: Any) -> tuple[Any, ...]:
         return type(x), x.aval, x.sharding, x.committed, x.unsafe_buffer_pointer()
 
+    def importer(capsule: Any) -> Any:
+        # The backend is asked for each time, as it can be replaced.
+        return function(capsule, get_backend("cpu").device_from_local_hardware_id(0), None, None)
+
     probe = zeros((2, 3))
     try:
+        function = jax._src.lib._jax.dlpack_managed_tensor_to_buffer
+        get_backend = jax._src.xla_bridge.get_backend
         with jax.ensure_compile_time_eval():
-            agrees = traits(_import_with_jaxlib(probe)) == traits(jax.dlpack.from_dlpack(probe))
+            agrees = traits(importer(probe.__dlpack__())) == traits(jax.dlpack.from_dlpack(probe))
     except Exception:
-        return False
-    return agrees and not _wants_safe_readers()
+        return None
+    return importer if agrees and not _wants_safe_readers() else None
 
 
 def write(array: NDArray) -> Any:
@@ -55,6 +54,4 @@ def write(array: NDArray) -> Any:
         # JAX imports no sub-byte dtype through DLPack, but packs ml_dtypes' arrays itself.
         with jax.ensure_compile_time_eval():
             return jax.device_put(convert(array, "numpy"), jax.local_devices(backend="cpu")[0])
-    if array.__dlpack_device__() == _CPU and _jaxlib_agrees():
-        return _import_with_jaxlib(array)
     return jax.dlpack.from_dlpack(array)
