@@ -1,7 +1,8 @@
 /* A template: the conversion loops, in branch-free C that compilers vectorise.
 
    The including file defines TARGET, the attributes of every function. If it has instructions for
-   float16 it also defines HALF_COUNT, and widen_halves and narrow_halves for that many. */
+   float16 it also defines HALF_COUNT, and widen_halves and narrow_halves for that many.
+   It may likewise define TRUNCATE_COUNT and truncate_floats, from float32 to int32. */
 #include <string.h>
 
 #include "copy/loops.h"
@@ -55,6 +56,19 @@ STORED(float64, double);
         EACH(from, from, x < low ? low : x > high ? high : x)                                      \
     }
 
+/* Returns how many it did. */
+INLINE size_t truncate_whole_vectors(int32_s *out, const float32_s *in, size_t count) {
+    size_t done = 0;
+#ifdef TRUNCATE_COUNT
+#pragma GCC unroll 2
+    for (; done + TRUNCATE_COUNT <= count; done += TRUNCATE_COUNT)
+        truncate_floats(out + done, in + done);
+#else
+    (void)out, (void)in, (void)count;
+#endif
+    return done;
+}
+
 /* C leaves a float out of range undefined, so only values in range are converted. A float holds a
    shorter integer's bounds exactly. Of any other's, it holds the power of two past the largest. */
 #define TRUNCATE(from, to, largest)                                                                \
@@ -68,6 +82,10 @@ STORED(float64, double);
         return (to##_t)((to##_t)(below > low ? below : low) | (x >= past ? largest : 0));          \
     }                                                                                              \
     LOOP(from##_to_##to) {                                                                         \
+        if (NDP_ID_##from == NDP_ID_float32 && NDP_ID_##to == NDP_ID_int32) {                      \
+            const size_t done = truncate_whole_vectors(out, in, count);                            \
+            out = (to##_s *)out + done, in = (const from##_s *)in + done, count -= done;           \
+        }                                                                                          \
         const from##_s low = (from##_s)constants->integers.low;                                    \
         const from##_s high = (from##_s)constants->integers.high;                                  \
         EACH(from, to, truncate_##from##_to_##to(x, low, high))                                    \

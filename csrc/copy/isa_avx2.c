@@ -9,6 +9,7 @@
 #define TARGET __attribute__((target("avx2,f16c")))
 #define NARROWER ndp_portable_loops
 #define HALF_COUNT 8
+#define TRUNCATE_COUNT 8
 #define STREAM_STORE _mm256_stream_si256
 
 typedef __m256i vector;
@@ -31,6 +32,16 @@ INLINE void widen_halves(void *out, const void *in) {
 
 INLINE void narrow_halves(void *out, const void *in) {
     _mm_storeu_si128(out, _mm256_cvtps_ph(_mm256_loadu_ps(in), _MM_FROUND_TO_NEAREST_INT));
+}
+
+/* The instruction gives the smallest integer for whatever does not fit, and all its bits flipped
+   are the largest. Portable C takes twice the steps, which at this width is slower than the cache.
+ */
+INLINE void truncate_floats(void *out, const void *in) {
+    const __m256 x = _mm256_loadu_ps(in);
+    const __m256 above = _mm256_cmp_ps(x, _mm256_set1_ps(0x1p31f), _CMP_GE_OQ);
+    const __m256 clamped = _mm256_xor_ps(_mm256_castsi256_ps(_mm256_cvttps_epi32(x)), above);
+    _mm256_storeu_ps(out, _mm256_and_ps(clamped, _mm256_cmp_ps(x, x, _CMP_ORD_Q)));
 }
 
 #include "copy/cast_loops.h"
