@@ -79,6 +79,48 @@ def test_the_kernels_that_a_backward_calls_are_guarded_too(planted):
         check_op(planted.twice)
 
 
+def test_a_backward_must_take_what_the_operator_took(planted):
+    planted.twice.register_backward(lambda grads, args, results: planted.even_only(*grads))
+    with pytest.raises(AssertionError, match="failing backward: an operator .* n is odd"):
+        check_op(planted.twice)
+
+
+@pytest.mark.parametrize(
+    ("jvp", "fault"),
+    [
+        (lambda dx, dw, x, w: (dx * w + x * dw, None), None),
+        (
+            lambda dx, dw, x, w: (dx * w, None),
+            r"wrong jvp: .* 1 at w\[0\], that of y\[0\] is 0, but",
+        ),
+        (lambda dx, dw, x, w: (None, None), r"wrong jvp: for a tangent of 1 at x\[0\]"),
+        (lambda dx, dw, x, w: dx * w + x * dw, "wrong jvp: the jvp returned one"),
+        (lambda dx, dw, x, w: 1 / 0, "failing jvp: on .* ZeroDivisionError"),
+    ],
+)
+def test_a_jvp(define, jvp, fault):
+    op = define(
+        "f(Tensor{T [n]} x, int unused, Tensor{T [n]} w) -> (Tensor{T [n]} y, Tensor{bool [n]})"
+        " where T: float32",
+        lambda x, _, w: (x * w, x > w),
+    )
+    op.register_jvp(lambda tangents, args, results: jvp(*tangents, *args[::2]))
+    if fault is None:
+        check_op(op, sizes=SMALL)
+    else:
+        with pytest.raises(AssertionError, match=fault):
+            check_op(op, sizes=SMALL)
+
+
+def test_a_constant_of_the_backward_is_one_for_the_jvp(define):
+    op = define(
+        "f(Tensor{T [n]} x, Tensor{T [n]} w) -> Tensor{T [n]} where T: float32", np.multiply
+    )
+    op.register_backward(lambda grads, args, results: (grads[0] * args[1], None))
+    op.register_jvp(lambda tangents, args, results: tangents[0] * args[1])
+    check_op(op, sizes=SMALL)
+
+
 def test_the_example_library_passes():
     demo = nd.load_inline(Path(ROOT, "docs/examples/rmsnorm.cpp").read_text(), language="c++")
     demo.rms_norm.register_backward(lambda grads, args, _: demo.rms_norm_backward(*grads, *args))

@@ -35,7 +35,11 @@ def test_a_sound_kernel_passes(planted, name):
         ("ignores_stride", "ignored strides: when x has strides (2,)", "float32[2]"),
         ("ignores_sign", "ignored strides: when x has strides (-1,)", "float32[2]"),
         ("ignores_row_stride", "ignored strides: when x has strides", "float32[2, 1]"),
-        ("fills_gaps", "ignored strides: when x has strides (2,), overrun", "float32[2]"),
+        (
+            "fills_gaps",
+            "ignored strides: when x has strides (2,), the kernel writes between",
+            "float32[2]",
+        ),
         ("running_sum", "false independent: given only items 1:2 along n", "float32[2]"),
         ("uses_position", "false independent: given only items 1:2 along n", "float32[2]"),
         ("counts_calls", "unrepeatable result", "float32[1]"),

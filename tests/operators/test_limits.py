@@ -84,7 +84,7 @@ def test_an_overload_may_not_be_named_like_an_attribute(lib, name):
     lib.define(f"{name}() -> ()")
 
 
-def test_a_library_of_the_first_abi_keeps_such_an_overload(compile_library):
+def test_only_a_library_of_the_first_abi_keeps_such_an_overload(compile_library):
     source = """
         #include <ndport/kernel.h>
         #undef NDP_ABI_VERSION
@@ -97,3 +97,5 @@ def test_a_library_of_the_first_abi_keeps_such_an_overload(compile_library):
     """
     library = nd.load_library(compile_library(source))
     assert library.f.schema() == nd.find_op("released::f.schema")() == 7
+    with pytest.raises(ValueError, match="schema is kept for an attribute"):
+        nd.load_library(compile_library(source.replace("VERSION 1", "VERSION 2")))

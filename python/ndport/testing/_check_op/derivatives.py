@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ndport._ops.backward import gradients
-from ndport._ops.nested import items_of, map_items
+from ndport._ops.jvp import run_jvp
+from ndport._ops.nested import items_of
+from ndport._ops.state import sides_of, state_of
 
 from .faults import Array, Fault, Refusal, epsilon, is_complex, is_inexact, widen
 from .guards import plain_call
 from .inputs import random_array
 from .properties import Call
-from .rules import from_rule, run_rule
-from .trees import map_results, map_tensors, named_results, named_tensors, replace_tensor
+from .rules import run_rule
+from .trees import map_results, named_results, named_tensors, replace_tensor
 
 _ELEMENTS_TRIED = 4  # of each argument, besides the first and the last
 _MOST_ELEMENTS = 4096  # in larger results, rounding hides any one element's effect
@@ -51,7 +53,7 @@ class Slopes:
 
     @property
     def central(self) -> Array:
-        return (self.left + self.right) / 2
+        return np.asarray((self.left + self.right) / 2)
 
     def misses(self, claimed: Array) -> Array:
         allowed = abs(self.right - self.left) * 0.6 + self.noise + self.relative * abs(self.central)
@@ -132,9 +134,21 @@ def _is_worth_checking(call: Call) -> bool:
     return 0 < size <= _MOST_ELEMENTS and any(_is_differentiable(x) and x.size for x in tensors)
 
 
-def check_backward(call: Call, backward: Callable[..., Any], rng: np.random.Generator) -> None:
-    if not _is_worth_checking(call):
+def check_derivatives(call: Call, rng: np.random.Generator) -> None:
+    state = state_of(call.schema.op)
+    if not (state.backward or state.jvp) or not _is_worth_checking(call):
         return
+    probes = list(_probes(call, rng))
+    if state.backward:
+        probes = _check_backward(call, state.backward.function, probes, rng)
+    if state.jvp:
+        _check_jvp(state.jvp, probes)
+
+
+def _check_backward(
+    call: Call, backward: Callable[..., Any], probes: list[Probe], rng: np.random.Generator
+) -> list[Probe]:
+    """Gives the probes of the arguments that the backward does not take for constants."""
     schema, results = call.schema, call.outcome.results
     grads = map_results(
         schema,
@@ -143,16 +157,15 @@ def check_backward(call: Call, backward: Callable[..., Any], rng: np.random.Gene
     )
     returned = run_rule(call, backward, grads, "backward")
     try:
-        listed = gradients(schema.op, map_items(from_rule, returned), call.args, np.ndarray)
+        listed = gradients(schema.op, returned, call.args, np.ndarray)
     except (TypeError, ValueError) as error:
         raise Fault("wrong backward", str(error).partition(": ")[2]) from None
     if all(gradient is None for gradient in listed):
         raise Fault("wrong backward", "it gives no gradient at all")
     by_name = dict(zip(named_tensors(schema, call.args), listed, strict=True))
     weights = _flat(grads)
-    for probe in _probes(call, rng):
-        if by_name[probe.name] is None:  # the backward takes it for a constant
-            continue
+    probes = [probe for probe in probes if by_name[probe.name] is not None]
+    for probe in probes:
         claimed = np.atleast_1d((widen(by_name[probe.name])[probe.index] / probe.direction).real)
         if found := _mismatch((each.weighted(weights) for each in probe.slopes()), claimed):
             raise Fault(
@@ -160,17 +173,16 @@ def check_backward(call: Call, backward: Callable[..., Any], rng: np.random.Gene
                 f"the gradient of {probe} is {claimed[0]:.6g}, but finite differences give "
                 f"{found[1]:.6g}",
             )
+    return probes
 
 
-def check_jvp(call: Call, jvp: Callable[..., Any], rng: np.random.Generator) -> None:
-    if not _is_worth_checking(call):
-        return
-    for probe in _probes(call, rng):
+def _check_jvp(jvp: Callable[..., Any], probes: list[Probe]) -> None:
+    for probe in probes:
         claimed = _tangents_for(probe, jvp)
         if found := _mismatch(probe.slopes(), claimed):
             raise Fault(
                 "wrong jvp",
-                f"for a tangent of 1 at {probe}, that of {_element_name(call, found[0])} is "
+                f"for a tangent of 1 at {probe}, that of {_element_name(probe.call, found[0])} is "
                 f"{claimed[found[0]]:.6g}, but finite differences give {found[1]:.6g}",
             )
 
@@ -178,16 +190,25 @@ def check_jvp(call: Call, jvp: Callable[..., Any], rng: np.random.Generator) -> 
 def _tangents_for(probe: Probe, jvp: Callable[..., Any]) -> Array:
     call, schema = probe.call, probe.call.schema
 
-    def tangent(name: str, _: Any, x: Array) -> Array | None:
+    def tangent(name: str, x: Array) -> Array | None:
         made = np.zeros_like(x)
         if name == probe.name:
             made[probe.index] = probe.direction
         return made if _is_differentiable(x) else None
 
-    filled = map_tensors(schema, call.args, tangent)
-    tangents = [x for param, x in zip(schema.args, filled, strict=True) if param.holds_tensors]
-    returned = run_rule(call, jvp, tangents, "jvp")
-    return _flat(returned)
+    def rule(nested: Sequence[Any], *_: Any) -> Any:
+        return run_rule(call, jvp, nested, "jvp")
+
+    tangents = [tangent(name, x) for name, (_, x) in named_tensors(schema, call.args).items()]
+    results = call.outcome.results
+    try:
+        given = run_jvp(schema.op, rule, tangents, call.args, results, np.ndarray)
+    except (TypeError, ValueError) as error:
+        raise Fault("wrong jvp", str(error).partition(": ")[2]) from None
+    pairs = zip(given, sides_of(schema.op)[1].tensors(results), strict=True)
+    return _flat(
+        [np.zeros_like(x) if t is None else widen(t) for t, x in pairs if _is_differentiable(x)]
+    )
 
 
 def _element_name(call: Call, at: int) -> str:

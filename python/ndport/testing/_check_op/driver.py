@@ -13,10 +13,10 @@ import numpy as np
 
 from ndport._core import Operator
 from ndport._ops.schema import Schema
-from ndport._ops.state import schema_of, state_of
+from ndport._ops.state import schema_of
 
 from .cases import Case, Cases, Size, size_names
-from .derivatives import check_backward
+from .derivatives import check_derivatives
 from .faults import Fault, Refusal
 from .guards import watched_call
 from .inputs import Inputs
@@ -46,10 +46,7 @@ class Checker:
             check_reference(call, self.reference)
         check_layouts(call)
         check_independence(call)
-        state, rng = state_of(self.schema.op), self.inputs.generator(case, len(args))
-        with contextlib.suppress(Refusal):
-            if state.backward:
-                check_backward(call, state.backward.function, rng)
+        check_derivatives(call, self.inputs.generator(case, len(args)))
         sizes = [x.size for _, x in named_tensors(self.schema, args).values()]
         return all(sizes)
 

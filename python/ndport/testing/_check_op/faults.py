@@ -45,7 +45,7 @@ def first_index(mask: Array) -> list[int]:
     return [int(i) for i in np.argwhere(mask)[0]]
 
 
-def difference(name: str, got: Any, expected: Any, tolerance: float | None) -> str | None:
+def _difference(name: str, got: Any, expected: Any, tolerance: float | None) -> str | None:
     """Where two values differ by more than rounding, or None if they do not."""
     if not isinstance(got, np.ndarray | float) or expected is None:
         return None if got == expected else f"{name} is {got!r}, expected {expected!r}"
@@ -67,12 +67,18 @@ def difference(name: str, got: Any, expected: Any, tolerance: float | None) -> s
     return f"{name}{at} is {got[tuple(at)]}, expected {expected[tuple(at)]}"
 
 
+def first_difference(
+    got: dict[str, Any], expected: dict[str, Any], tolerance: float | None
+) -> str | None:
+    """Compares what two calls gave, by name."""
+    if got.keys() != expected.keys():
+        return f"there is {', '.join(got)}, expected {', '.join(expected)}"
+    found = (_difference(name, value, expected[name], tolerance) for name, value in got.items())
+    return next(filter(None, found), None)
+
+
 def require_same(
     kind: str, context: str, got: dict[str, Any], expected: dict[str, Any], tolerance: float | None
 ) -> None:
-    """Compares what two calls gave, by name."""
-    if got.keys() != expected.keys():
-        raise Fault(kind, f"{context}, there is {', '.join(got)}, expected {', '.join(expected)}")
-    for name, value in got.items():
-        if found := difference(name, value, expected[name], tolerance):
-            raise Fault(kind, f"{context}, {found}")
+    if found := first_difference(got, expected, tolerance):
+        raise Fault(kind, f"{context}, {found}")

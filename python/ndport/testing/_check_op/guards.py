@@ -24,8 +24,13 @@ def outputs(schema: Schema, outcome: Outcome) -> dict[str, Any]:
     return values_of(named_outputs(schema, outcome.args, outcome.results))
 
 
-def plain_call(sandbox: Sandbox, schema: Schema, args: Sequence[Any]) -> Outcome:
-    return sandbox.run(schema, args, Setup(_POISONS[0]))
+def plain_call(
+    sandbox: Sandbox,
+    schema: Schema,
+    args: Sequence[Any],
+    strides: Mapping[str, Sequence[int]] | None = None,
+) -> Outcome:
+    return sandbox.run(schema, args, Setup(_POISONS[0], strides or {}))
 
 
 def _holds(x: Array, poison: int) -> Array:
@@ -65,22 +70,30 @@ def _hard_call(sandbox: Sandbox, schema: Schema, args: Sequence[Any], setup: Set
 
 
 def watched_call(
+    sandbox: Sandbox, schema: Schema, args: Sequence[Any], tolerance: float | None
+) -> Outcome:
+    """Raises Fault, or Refusal if the operator does not take these arguments."""
+    first = plain_call(sandbox, schema, args)
+    check_guarded(sandbox, schema, args, {}, first, tolerance)
+    return first
+
+
+def check_guarded(
     sandbox: Sandbox,
     schema: Schema,
     args: Sequence[Any],
+    strides: Mapping[str, Sequence[int]],
+    first: Outcome,
     tolerance: float | None,
-    strides: Mapping[str, Sequence[int]] | None = None,
-) -> Outcome:
-    """Raises Fault, or Refusal if the operator does not take these arguments."""
-    soft = Setup(_POISONS[0], strides or {})
-    first = sandbox.run(schema, args, soft)
+) -> None:
+    """Makes again the plain call that gave `first`, with every protection on."""
     second, third = (
-        _hard_call(sandbox, schema, args, replace(soft, poison=poison, guard=side, read_only=True))
+        _hard_call(sandbox, schema, args, Setup(poison, strides, side, read_only=True))
         for poison, side in zip(_POISONS[::-1], ("end", "start"), strict=True)
     )
     again = values_of(named_results(schema, second.results))
     for name, x in values_of(named_results(schema, first.results)).items():
-        if isinstance(x, np.ndarray) and np.shape(again.get(name)) == x.shape:
+        if isinstance(x, np.ndarray) and getattr(again.get(name), "shape", None) == x.shape:
             unwritten = _holds(x, _POISONS[0]) & _holds(again[name], _POISONS[1])
             if unwritten.any():
                 at = first_index(unwritten)
@@ -95,4 +108,3 @@ def watched_call(
         ),
     ):
         require_same(kind, context, outputs(schema, other), expected, tolerance)
-    return first

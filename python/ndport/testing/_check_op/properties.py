@@ -13,8 +13,8 @@ from ndport._core import convert
 from ndport._ops.schema import Param, Schema
 
 from .execution import Outcome
-from .faults import Array, Fault, Refusal, require_same
-from .guards import outputs, plain_call, watched_call
+from .faults import Array, Fault, Refusal, first_difference, require_same
+from .guards import check_guarded, outputs, plain_call
 from .layouts import other_layouts
 from .sandbox import Sandbox
 from .trees import (
@@ -57,16 +57,18 @@ def _check_layout(call: Call, name: str, x: Array, strides: tuple[int, ...]) -> 
         once = x[tuple(slice(None) if stride else slice(1) for stride in strides)]
         args = replace_tensor(schema, args, name, np.broadcast_to(once, x.shape).copy())
         expected = plain_call(call.sandbox, schema, args)
-    context = f"when {name} has strides {strides}"
     try:
-        got = watched_call(call.sandbox, schema, args, call.tolerance, {name: strides})
+        got = plain_call(call.sandbox, schema, args, {name: strides})
+        if found := first_difference(
+            outputs(schema, got), outputs(schema, expected), call.tolerance
+        ):
+            raise Fault("wrong result", found)
+        check_guarded(call.sandbox, schema, args, {name: strides}, got, call.tolerance)
     except Fault as fault:
         if fault.kind == "hang":
             raise
-        raise Fault("ignored strides", f"{context}, {fault}") from None
-    require_same(
-        "ignored strides", context, outputs(schema, got), outputs(schema, expected), call.tolerance
-    )
+        detail = f"when {name} has strides {strides}, {fault.detail}"
+        raise Fault("ignored strides", detail) from None
 
 
 def _axes(param: Param, x: Any, name: str) -> range:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ndport._core import NDArray, Operator, convert, copyto
+from ndport._core import Operator, convert, copyto
 from ndport._ops.keys import DispatchKey, include_keys
 from ndport._ops.library import register_fallback
 from ndport._ops.nested import as_returned, map_items
@@ -53,8 +53,8 @@ def _to(framework: str, x: Any) -> Any:
     return convert(x, framework, copy=True) if isinstance(x, np.ndarray) else x
 
 
-def run_rule(call: Call, rule: Callable[..., Any], first: list[Any], what: str) -> Any:
-    """Gives rule(first, args, results), in the first framework whose arrays it takes."""
+def run_rule(call: Call, rule: Callable[..., Any], first: Sequence[Any], what: str) -> Any:
+    """Gives rule(first, args, results) as NumPy arrays, by the first framework that it takes."""
     errors = []
     for framework in _frameworks():
         _thread.call = call
@@ -62,9 +62,11 @@ def run_rule(call: Call, rule: Callable[..., Any], first: list[Any], what: str) 
             sides = (first, call.args, call.outcome.results)
             given = [tuple(map_items(functools.partial(_to, framework), side)) for side in sides]
             with include_keys(_layer()):
-                return rule(*given)
-        except (Fault, Refusal):
+                return _to_numpy(rule(*given))
+        except Fault:
             raise
+        except Refusal as refusal:
+            raise Fault(f"failing {what}", f"an operator that it calls raises {refusal}") from None
         except Exception as error:
             errors.append(f"on {framework} arrays it raises {type(error).__name__}: {error}")
         finally:
@@ -72,7 +74,9 @@ def run_rule(call: Call, rule: Callable[..., Any], first: list[Any], what: str) 
     raise Fault(f"failing {what}", "; ".join(errors))
 
 
-def from_rule(x: Any) -> Any:
-    if isinstance(x, NDArray) or hasattr(x, "__dlpack__"):
+def _to_numpy(x: Any) -> Any:
+    if isinstance(x, list | tuple):
+        return (list if isinstance(x, list) else tuple)(map(_to_numpy, x))
+    if hasattr(x, "__dlpack__"):
         return convert(x.detach() if hasattr(x, "detach") else x, "numpy")
-    return np.asarray(x)
+    return None if x is None else np.asarray(x)
