@@ -91,7 +91,7 @@ def test_a_backward_must_take_what_the_operator_took(planted):
         (lambda dx, dw, x, w: (dx * w + x * dw, None), None),
         (
             lambda dx, dw, x, w: (dx * w, None),
-            r"wrong jvp: .* 1 at w\[0\], that of y\[0\] is 0, but",
+            r"wrong jvp: .* 1 at w\[0\], that of y\[0\] is -?0, but",
         ),
         (lambda dx, dw, x, w: (None, None), r"wrong jvp: for a tangent of 1 at x\[0\]"),
         (lambda dx, dw, x, w: dx * w + x * dw, "wrong jvp: the jvp returned one"),

@@ -145,16 +145,20 @@ def check_derivatives(call: Call, rng: np.random.Generator) -> None:
         _check_jvp(state.jvp, probes)
 
 
+def _random_gradient(rng: np.random.Generator, x: Any) -> Array | None:
+    """Never near zero, where it would hide a mistake."""
+    if not _is_differentiable(x):
+        return None
+    values = widen(random_array(rng, x.shape, x.dtype))
+    return np.asarray(values + np.sign(values) / 2).astype(x.dtype)
+
+
 def _check_backward(
     call: Call, backward: Callable[..., Any], probes: list[Probe], rng: np.random.Generator
 ) -> list[Probe]:
     """Gives the probes of the arguments that the backward does not take for constants."""
     schema, results = call.schema, call.outcome.results
-    grads = map_results(
-        schema,
-        results,
-        lambda _, __, x: random_array(rng, x.shape, x.dtype) if _is_differentiable(x) else None,
-    )
+    grads = map_results(schema, results, lambda _, __, x: _random_gradient(rng, x))
     returned = run_rule(call, backward, grads, "backward")
     try:
         listed = gradients(schema.op, returned, call.args, np.ndarray)
