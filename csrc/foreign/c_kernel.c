@@ -52,25 +52,26 @@ static inline ndp_status float_bits(ndp_call *call, const char *name, double val
 
 static inline ndp_status parameter_bits(ndp_call *call, const ndp_source *source, DLDataType type,
                                         uint64_t *out) {
-    ndp_value value;
-    NDP_TRY(ndp_source_value(call, source, &value));
-    switch (value.tag) {
+    ndp_value room;
+    const ndp_value *value = ndp_source_value(call, source, &room);
+    if (NDP_UNLIKELY(!value)) return call->error->status;
+    switch (value->tag) {
     case NDP_TENSOR:
-        *out = (uintptr_t)value.as.tensor->tensor.data + value.as.tensor->tensor.byte_offset;
+        *out = (uintptr_t)value->as.tensor->tensor.data + value->as.tensor->tensor.byte_offset;
         return NDP_OK;
     case NDP_INT:
     case NDP_BOOL:
         if (type.code == kDLFloat)
-            return float_bits(call, source->name, (double)value.as.integer, type, out);
-        return integer_bits(call, source->name, value.as.integer, type, out);
-    case NDP_FLOAT: return float_bits(call, source->name, value.as.real, type, out);
+            return float_bits(call, source->name, (double)value->as.integer, type, out);
+        return integer_bits(call, source->name, value->as.integer, type, out);
+    case NDP_FLOAT: return float_bits(call, source->name, value->as.real, type, out);
     case NDP_STR:
-        *out = (uintptr_t)value.as.text;
-        if (strlen(value.as.text) == value.length) return NDP_OK;
+        *out = (uintptr_t)value->as.text;
+        if (strlen(value->as.text) == value->length) return NDP_OK;
         return ndp_set_error(call->error, NDP_VALUE_ERROR,
                              "%s has a NUL character, where the function would take it to end",
                              source->name);
-    case NDP_ADDRESS: return *out = (uint64_t)value.as.integer, NDP_OK;
+    case NDP_ADDRESS: return *out = (uint64_t)value->as.integer, NDP_OK;
     default: return *out = 0, NDP_OK;
     }
 }
@@ -99,7 +100,7 @@ static int run(ndp_call *call) {
     const DLDataType returned = self->signature.returned;
     ndp_machine_frame frame;
     for (int32_t i = 0; i < self->plan.count; i++) {
-        uint64_t bits;
+        uint64_t bits = 0;
         const ndp_status status =
             parameter_bits(call, &self->plan.sources[i], self->parameters[i].type, &bits);
         if (NDP_UNLIKELY(status != NDP_OK)) return ndp_prefix_error(call->op, status, call->error);

@@ -55,21 +55,16 @@ ndp_status ndp_foreign_register(ndp_library *library, const ndp_op *op, ndp_key 
 
 ndp_status ndp_variable_value(ndp_call *call, const ndp_source *source, ndp_value *out);
 
-/* Borrows the value from the call, without the GIL. Fails if a variable has no value, with
-   a message that lacks the operator's name. */
-static inline ndp_status ndp_source_value(ndp_call *call, const ndp_source *source,
-                                          ndp_value *out) {
-    if (source->kind == NDP_FROM_ARGUMENT)
-        *out = call->args[source->index];
-    else if (source->kind == NDP_FROM_RESULT)
-        *out = call->results[source->index];
-    else if (source->kind == NDP_FROM_CONSTANT)
-        *out = source->constant;
-    else if (source->kind == NDP_FROM_STREAM)
-        *out = ndp_value_address((uintptr_t)call->stream);
-    else
-        return ndp_variable_value(call, source, out);
-    return NDP_OK;
+/* Borrows the value from the call, or makes it in `room`, without the GIL. If a variable has no
+   value, gives NULL and sets the call's error, whose message lacks the operator's name. */
+static inline const ndp_value *ndp_source_value(ndp_call *call, const ndp_source *source,
+                                                ndp_value *room) {
+    if (NDP_LIKELY(source->kind == NDP_FROM_ARGUMENT)) return &call->args[source->index];
+    if (source->kind == NDP_FROM_RESULT) return &call->results[source->index];
+    if (source->kind == NDP_FROM_CONSTANT) return &source->constant;
+    if (source->kind == NDP_FROM_STREAM)
+        return *room = ndp_value_address((uintptr_t)call->stream), room;
+    return ndp_variable_value(call, source, room) == NDP_OK ? room : NULL;
 }
 
 #endif

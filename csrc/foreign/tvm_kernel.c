@@ -1,5 +1,7 @@
 #include "foreign/tvm_kernel.h"
 
+#include <stdlib.h>
+
 #include "dispatch/values.h"
 #include "foreign/tvm_tensor.h"
 
@@ -7,14 +9,15 @@ typedef struct tvm_kernel {
     ndp_tvm_object *function;
     ndp_foreign_plan plan;
     ndp_tvm_runtime tvm;
+    ndp_tvm_shelf shelf;
 } tvm_kernel;
 
 /* One call. Messages lack the operator's name until it ends. */
 typedef struct tvm_call {
     const ndp_tvm_runtime *tvm;
     DLDevice device;
-    ndp_tvm_tensor *lent;
     ndp_error *error;
+    ndp_tvm_loans loans;
     bool brief; /* the result being read will be copied into a compiled program's buffer */
 } tvm_call;
 
@@ -38,7 +41,7 @@ static inline __attribute__((always_inline)) ndp_status to_any(tvm_call *self,
                                         [NDP_ADDRESS] = NDP_TVM_OpaquePtr};
     *out = (ndp_tvm_any){0};
     if (NDP_LIKELY(value->tag == NDP_TENSOR)) {
-        ndp_tvm_tensor *tensor = ndp_tvm_lend(value->as.tensor, self->device, &self->lent);
+        ndp_tvm_tensor *tensor = ndp_tvm_lend(&self->loans, value->as.tensor, self->device);
         if (NDP_UNLIKELY(!tensor)) return ndp_out_of_memory(self->error);
         *out = (ndp_tvm_any){NDP_TVM_Tensor, .v_obj = &tensor->header};
     } else if (same_bits[value->tag]) {
@@ -149,7 +152,7 @@ static ndp_status from_any(const tvm_call *self, const ndp_tvm_any *any, const n
         break;
     case NDP_TVM_Tensor:
         if (type->tag != NDP_TENSOR) break;
-        NDP_TRY(ndp_tvm_import(self->tvm, any->v_obj, self->lent, self->brief, &value.as.tensor,
+        NDP_TRY(ndp_tvm_import(self->tvm, any->v_obj, &self->loans, self->brief, &value.as.tensor,
                                self->error));
         *out = ndp_value_tensor(value.as.tensor);
         return NDP_OK;
@@ -203,23 +206,25 @@ static inline ndp_status call_with_hooks(const tvm_kernel *kernel, const ndp_cal
 }
 
 static int run(ndp_call *call) {
-    const tvm_kernel *kernel = call->context;
+    tvm_kernel *kernel = call->context;
     const ndp_foreign_plan *plan = &kernel->plan;
-    tvm_call self = {&kernel->tvm, call->device, NULL, call->error, false};
+    tvm_call self = {.tvm = &kernel->tvm, .device = call->device, .error = call->error};
+    ndp_tvm_begin_loans(&kernel->shelf, &self.loans);
     ndp_tvm_any args[plan->count + 1], returned = {0};
     ndp_status status = NDP_OK;
     int32_t made = 0;
     while (status == NDP_OK && made < plan->count) {
-        ndp_value value;
-        status = ndp_source_value(call, &plan->sources[made], &value);
-        if (NDP_LIKELY(status == NDP_OK)) status = to_any(&self, &value, &args[made++]);
+        ndp_value room;
+        const ndp_value *value = ndp_source_value(call, &plan->sources[made], &room);
+        status = NDP_LIKELY(value) ? to_any(&self, value, &args[made++]) : call->error->status;
     }
     if (NDP_LIKELY(status == NDP_OK)) status = call_with_hooks(kernel, call, args, &returned);
     if (status == NDP_OK && plan->returned_count)
         status = set_results(&self, plan, call, &returned);
     ndp_tvm_release(self.tvm, &returned);
     release_arguments(&self, args, (size_t)made);
-    if (!ndp_tvm_end_loans(self.tvm, self.lent)) status = ndp_out_of_memory(call->error);
+    if (!ndp_tvm_end_loans(self.tvm, &self.loans, &kernel->shelf))
+        status = ndp_out_of_memory(call->error);
     if (NDP_LIKELY(status == NDP_OK)) return NDP_OK;
     return ndp_prefix_error(call->op, status, call->error);
 }
@@ -228,7 +233,7 @@ ndp_status ndp_tvm_kernel_new(const ndp_tvm_runtime *tvm, ndp_tvm_object *functi
                               const ndp_foreign_plan *plan, ndp_kernel *out, ndp_error *error) {
     tvm_kernel *self = malloc(sizeof *self);
     if (!self) return ndp_out_of_memory(error);
-    *self = (tvm_kernel){function, *plan, *tvm};
+    *self = (tvm_kernel){function, *plan, *tvm, NULL};
     *out = (ndp_kernel){.boxed = run, .context = self};
     return NDP_OK;
 }

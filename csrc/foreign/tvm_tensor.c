@@ -1,5 +1,7 @@
 #include "foreign/tvm_tensor.h"
 
+#include <stdlib.h>
+
 #include "core/factory.h"
 #include "core/layout.h"
 #include "core/managed.h"
@@ -8,13 +10,25 @@
 /* What TVM's generated code assumes of any tensor. */
 enum { TVM_ALIGNMENT = 64 };
 
-void ndp_tvm_tensor_delete(void *object, int flags) {
+/* The most tensors that a kernel keeps for its next call. */
+enum { MOST_SHELVED = 128 };
+
+static void delete_tensor(void *object, int flags) {
     ndp_tvm_tensor *self = object;
     if (flags & NDP_TVM_ObjectDeleterFlagBitMaskStrong) {
         ndp_release(self->held);
         ndp_release(self->copy);
     }
     if (flags & NDP_TVM_ObjectDeleterFlagBitMaskWeak) free(self);
+}
+
+ndp_tvm_tensor *ndp_tvm_new_tensor(void) {
+    ndp_tvm_tensor *self = malloc(sizeof *self);
+    if (!self) return NULL;
+    self->header = (ndp_tvm_object){NDP_TVM_ONE_REFERENCE, NDP_TVM_Tensor, 0, delete_tensor};
+    self->held = self->copy = NULL;
+    self->next = NULL;
+    return self;
 }
 
 /* A compiled program reuses its buffers, so no hold keeps them. Its handler refuses the call when
@@ -38,29 +52,43 @@ static __attribute__((noinline)) bool keep(const ndp_tvm_runtime *tvm, ndp_tvm_t
     if (status == NDP_OK) status = ndp_array_hold(self->lent, &self->held, NULL);
     if (status != NDP_OK) {
         self->tensor.data = NULL;
-        memset(self->dims, 0, (size_t)self->tensor.ndim * sizeof(int64_t));
+        memset(self->shape, 0, (size_t)self->tensor.ndim * sizeof(int64_t));
     }
     tvm->ObjectDecRef(self);
     return status == NDP_OK;
 }
 
-bool ndp_tvm_end_loans(const ndp_tvm_runtime *tvm, ndp_tvm_tensor *lent) {
-    bool whole = true;
-    for (ndp_tvm_tensor *next; lent; lent = next) {
-        next = lent->next;
-        const uint64_t count = __atomic_load_n(&lent->header.combined_ref_count, __ATOMIC_ACQUIRE);
-        if (NDP_LIKELY(count == NDP_TVM_ONE_REFERENCE))
-            free(lent);
-        else
-            whole &= keep(tvm, lent);
+static void free_tensors(ndp_tvm_tensor *tensor) {
+    for (ndp_tvm_tensor *next; tensor; tensor = next) {
+        next = tensor->next;
+        free(tensor);
     }
+}
+
+bool ndp_tvm_end_loans(const ndp_tvm_runtime *tvm, ndp_tvm_loans *loans, ndp_tvm_shelf *shelf) {
+    const ndp_tvm_tensor *const spare = *loans->spare;
+    bool whole = true;
+    size_t count = 0;
+    for (ndp_tvm_tensor **link = &loans->first, *tensor; (tensor = *link) != spare; count++) {
+        if (NDP_LIKELY(__atomic_load_n(&tensor->header.combined_ref_count, __ATOMIC_ACQUIRE) ==
+                       NDP_TVM_ONE_REFERENCE)) {
+            link = &tensor->next;
+        } else {
+            *link = tensor->next;
+            whole &= keep(tvm, tensor);
+        }
+    }
+    /* Another thread's call may have filled the shelf meanwhile. */
+    free_tensors(count > MOST_SHELVED
+                     ? loans->first
+                     : atomic_exchange_explicit(shelf, loans->first, memory_order_acq_rel));
     return whole;
 }
 
 ndp_status ndp_tvm_import(const ndp_tvm_runtime *tvm, ndp_tvm_object *object,
-                          const ndp_tvm_tensor *lent, bool brief, ndp_array **out,
+                          const ndp_tvm_loans *loans, bool brief, ndp_array **out,
                           ndp_error *error) {
-    for (const ndp_tvm_tensor *each = lent; each; each = each->next)
+    for (const ndp_tvm_tensor *each = loans->first; each != *loans->spare; each = each->next)
         if (object == &each->header) return ndp_array_hold(each->lent, out, error);
     DLManagedTensorVersioned *managed;
     if (tvm->TensorToDLPackVersioned(object, &managed)) return ndp_tvm_take_error(tvm, error);
@@ -70,10 +98,9 @@ ndp_status ndp_tvm_import(const ndp_tvm_runtime *tvm, ndp_tvm_object *object,
     ndp_managed_take(&loan, managed, true);
     if (brief) loan.owner_flags &= ~(uint32_t)NDP_OWNER_NEEDS_HOST;
     /* tvm-ffi's tensors have no read-only flag, so a kept argument or a view of one has lost it. */
-    if (object->deleter == ndp_tvm_tensor_delete)
-        loan.array.flags |= ((ndp_tvm_tensor *)object)->readonly;
-    for (const ndp_tvm_tensor *each = lent; each && status == NDP_OK; each = each->next)
-        if (each->readonly && ndp_spans_overlap(&loan.array, each->lent))
+    if (object->deleter == delete_tensor) loan.array.flags |= ((ndp_tvm_tensor *)object)->readonly;
+    for (const ndp_tvm_tensor *each = loans->first; each != *loans->spare; each = each->next)
+        if (status == NDP_OK && each->readonly && ndp_spans_overlap(&loan.array, each->lent))
             loan.array.flags |= NDP_F_READONLY;
     if (status == NDP_OK) status = ndp_array_from_loan(&loan, out, error);
     ndp_loan_end(&loan);

@@ -2,8 +2,6 @@
 #ifndef NDP_FOREIGN_TVM_TENSOR_H
 #define NDP_FOREIGN_TVM_TENSOR_H
 
-#include <stdlib.h>
-
 #include "core/array.h"
 #include "foreign/tvm_runtime.h"
 
@@ -12,44 +10,54 @@
 typedef struct ndp_tvm_tensor {
     ndp_tvm_object header;
     DLTensor tensor;
-    ndp_array *lent;             /* during the call */
-    ndp_array *held, *copy;      /* after it */
-    struct ndp_tvm_tensor *next; /* lent to the same call */
-    uint16_t readonly;           /* NDP_F_READONLY or 0 */
+    ndp_array *lent;        /* during the call */
+    ndp_array *held, *copy; /* after it, if it was kept */
+    struct ndp_tvm_tensor *next;
+    uint16_t readonly; /* NDP_F_READONLY or 0 */
     bool unowned;
-    int64_t dims[];
+    int64_t shape[NDP_MAX_DIMS], strides[NDP_MAX_DIMS];
 } ndp_tvm_tensor;
 
-void ndp_tvm_tensor_delete(void *self, int flags);
+/* The tensors of one call: those that it has lent come first, then spare ones from earlier calls.
+ */
+typedef struct ndp_tvm_loans {
+    ndp_tvm_tensor *first, **spare;
+} ndp_tvm_loans;
 
-/* Lends `array` as memory on `device`, and adds it to `*lent`. NULL if there is no memory. */
-static inline ndp_tvm_tensor *ndp_tvm_lend(ndp_array *array, DLDevice device,
-                                           ndp_tvm_tensor **lent) {
-    const int32_t ndim = array->tensor.ndim;
-    ndp_tvm_tensor *self = malloc(sizeof *self + 2 * (size_t)ndim * sizeof(int64_t));
-    if (NDP_UNLIKELY(!self)) return NULL;
-    self->header =
-        (ndp_tvm_object){NDP_TVM_ONE_REFERENCE, NDP_TVM_Tensor, 0, ndp_tvm_tensor_delete};
-    ndp_copy_tensor(&self->tensor, self->dims, self->dims + ndim, &array->tensor);
+/* Where a kernel leaves its tensors for its next call, which then allocates nothing. */
+typedef _Atomic(ndp_tvm_tensor *) ndp_tvm_shelf;
+
+static inline void ndp_tvm_begin_loans(ndp_tvm_shelf *shelf, ndp_tvm_loans *loans) {
+    loans->first = atomic_exchange_explicit(shelf, NULL, memory_order_acquire);
+    loans->spare = &loans->first;
+}
+
+ndp_tvm_tensor *ndp_tvm_new_tensor(void);
+
+/* Lends `array` as memory on `device`, until the loans end. NULL if there is no memory. */
+static inline ndp_tvm_tensor *ndp_tvm_lend(ndp_tvm_loans *loans, ndp_array *array,
+                                           DLDevice device) {
+    ndp_tvm_tensor *self = *loans->spare;
+    if (NDP_UNLIKELY(!self) && !(self = *loans->spare = ndp_tvm_new_tensor())) return NULL;
+    loans->spare = &self->next;
+    ndp_copy_tensor(&self->tensor, self->shape, self->strides, &array->tensor);
     self->tensor.device = device;
     self->lent = array;
     self->readonly = array->flags & NDP_F_READONLY;
     self->unowned = !array->storage && !((ndp_loan *)array)->owner.release;
-    self->held = self->copy = NULL;
-    self->next = *lent;
-    return *lent = self;
+    return self;
 }
 
-/* Ends the loans of a call. A tensor that the function kept goes on holding its memory. Returns
-   false if there was no memory for that, in which case the kept tensor is left empty. */
-bool ndp_tvm_end_loans(const ndp_tvm_runtime *tvm, ndp_tvm_tensor *lent);
+/* A tensor that the function kept goes on holding its memory. Returns false if there was no memory
+   for that, in which case the kept tensor is left empty. */
+bool ndp_tvm_end_loans(const ndp_tvm_runtime *tvm, ndp_tvm_loans *loans, ndp_tvm_shelf *shelf);
 
-/* A new array for a Tensor that a function returned, which stays the caller's. `lent` is what that
-   call was given. A `brief` array is released by a thread that may wait for the GIL, so its memory
-   goes at once instead of queueing for the interpreter. Fails with NDP_BUFFER_ERROR if the tensor
-   is malformed. */
+/* A new array for a Tensor that a function returned, which stays the caller's. `loans` are what
+   that call was given. A `brief` array is released by a thread that may wait for the GIL, so its
+   memory goes at once instead of queueing for the interpreter. Fails with NDP_BUFFER_ERROR if the
+   tensor is malformed. */
 ndp_status ndp_tvm_import(const ndp_tvm_runtime *tvm, ndp_tvm_object *object,
-                          const ndp_tvm_tensor *lent, bool brief, ndp_array **out,
+                          const ndp_tvm_loans *loans, bool brief, ndp_array **out,
                           ndp_error *error);
 
 /* tvm-ffi's allocator hook. It allocates where this thread's results are allocated. */

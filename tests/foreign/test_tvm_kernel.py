@@ -3,6 +3,7 @@
 import gc
 import os
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -123,6 +124,33 @@ def test_results_that_are_not_passed_are_returned(define, container):
     results = define(schema, nd.tvm_ffi_kernel(tvm_ffi.convert(function)))(x)
     assert (results[0], results[1].shape, results[3].tolist()) == (2.0, (0,), [0, 1, 2])
     assert results[2] is x
+
+
+def test_calls_on_several_threads_do_not_share_tensors(wrap):
+    scale = wrap("scale", SCALE, arguments=[0, "x", "k"])
+
+    def is_right(n):
+        x = np.full(20_000 + n, n, np.float32)
+        return np.array_equal(scale(x, 2), 2 * x)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_right, range(400)))
+
+
+def test_lists_of_any_length_and_rank_in_turn(define):
+    op = define("(Tensor[] xs) -> Tensor[]", nd.tvm_ffi_kernel(ECHO))
+    for count in (3, 300, 1, 64):
+        xs = [np.full((1,) * (i % 65), i) for i in range(count)]
+        assert [(y.ndim, y.item()) for y in op(xs)] == [(x.ndim, x.item()) for x in xs]
+
+
+def test_a_kept_tensor_is_not_lent_again(define):
+    kept = []
+    function = tvm_ffi.convert(lambda a, b, c: kept.append(b))
+    op = define("(Tensor a, Tensor b, Tensor c) -> ()", nd.tvm_ffi_kernel(function))
+    for n in range(1, 4):
+        op(np.zeros(1), np.full(n, n), np.zeros(1))
+    assert [np.from_dlpack(x).tolist() for x in kept] == [[1], [2, 2], [3, 3, 3]]
 
 
 def test_a_returned_shape_is_a_list(wrap):

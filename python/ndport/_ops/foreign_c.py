@@ -206,7 +206,8 @@ def is_stored_as(dtype: DType, element: str) -> bool:
 
 
 def fits(number: int, code: int, bits: int) -> bool:
-    ranges = {INT: (-(2**bits) // 2, 2**bits // 2), UINT: (0, 2**bits), BOOL: (0, 2)}
+    count = 1 << bits
+    ranges = {INT: (-count // 2, count // 2), UINT: (0, count), BOOL: (0, 2)}
     low, high = ranges.get(code, (0, 0))
     return low <= number < high
 
