@@ -12,7 +12,8 @@
 /* What the driver promises of device memory. */
 enum { DEVICE_ALIGNMENT = 256 };
 
-/* Held by its storage, and by the graph during whose capture it was allocated. */
+/* Held by its storage, and by our queued or captured work on it: the driver does not promise to
+   wait for that before it frees. */
 typedef struct block {
     ndp_chore freeing, unpinning;
     _Atomic uint32_t holds;
@@ -20,7 +21,6 @@ typedef struct block {
     void *base;
 } block;
 
-/* The driver waits for the device before it frees, which covers consumers on any stream. */
 static void free_block(ndp_chore *chore) {
     block *self = (block *)chore;
     if (self->type == kDLCUDAHost)
@@ -51,9 +51,16 @@ static ndp_status ask_driver(block *self, size_t nbytes, ndp_error *error) {
     return NDP_OK;
 }
 
+/* Any context can pin memory, and a new one would take hundreds of megabytes of its GPU. */
+static ndp_status context_for(DLDevice device, cu_context *out, ndp_error *error) {
+    if (device.device_type == kDLCUDAHost && !device.device_id)
+        device.device_id = ndp_cuda_gpu_in_use();
+    return ndp_cuda_context(device, out, error);
+}
+
 static ndp_status obtain(block *self, DLDevice device, size_t nbytes, ndp_error *error) {
     bool pushed;
-    NDP_TRY(ndp_cuda_primary(device, &self->freeing.context, error));
+    NDP_TRY(context_for(device, &self->freeing.context, error));
     NDP_TRY(ndp_reaper_start(error));
     NDP_TRY(ndp_cuda_enter_context(self->freeing.context, &pushed, error));
     cu_enum mode;
@@ -92,20 +99,28 @@ static ndp_status new_block(const ndp_spec *spec, size_t nbytes, ndp_owner *owne
     return status;
 }
 
+static ndp_status hold_for(block *self, const ndp_cuda_queue *queue, ndp_error *error) {
+    self->holds = 2;
+    const ndp_status status = ndp_reaper_submit_after(&self->unpinning, queue, error);
+    if (status != NDP_OK) self->holds = 1;
+    return status;
+}
+
+static ndp_status set_to_zero(const ndp_loan *loan, size_t nbytes, const ndp_cuda_queue *queue,
+                              ndp_error *error) {
+    NDP_TRY(ndp_cuda_check_usable(queue, error));
+    NDP_TRY(NDP_CU(error, cuMemsetD8Async, (uintptr_t)loan->owner.data, 0, nbytes, queue->handle));
+    const ndp_status status = queue->graph ? NDP_OK : hold_for(loan->owner.context, queue, error);
+    if (status != NDP_OK) ndp_cuda_wait(queue, NULL);
+    return status;
+}
+
 /* A replay uses the addresses that were captured, long after an intermediate result was dropped. */
 static ndp_status prepare(const ndp_loan *loan, size_t zeroed_bytes, ndp_error *error) {
-    block *self = loan->owner.context;
     ndp_cuda_queue queue;
     NDP_TRY(ndp_cuda_open(&queue, loan->array.tensor.device, loan->stream, error));
-    ndp_status status = NDP_OK;
-    if (queue.graph) {
-        self->holds = 2;
-        status = ndp_reaper_submit_after(&self->unpinning, &queue, error);
-        if (status != NDP_OK) self->holds = 1;
-    }
-    if (status == NDP_OK && zeroed_bytes)
-        status = NDP_CU(error, cuMemsetD8Async, (uintptr_t)loan->owner.data, 0, zeroed_bytes,
-                        queue.handle);
+    ndp_status status = queue.graph ? hold_for(loan->owner.context, &queue, error) : NDP_OK;
+    if (status == NDP_OK && zeroed_bytes) status = set_to_zero(loan, zeroed_bytes, &queue, error);
     ndp_cuda_close(&queue);
     return status;
 }
@@ -113,7 +128,7 @@ static ndp_status prepare(const ndp_loan *loan, size_t zeroed_bytes, ndp_error *
 static ndp_status fill_loan(const ndp_spec *spec, ndp_loan *loan, ndp_error *error) {
     const size_t nbytes = (size_t)ndp_nbytes(&loan->array);
     cu_context unused;
-    if (!nbytes) return ndp_cuda_primary(spec->device, &unused, error);
+    if (!nbytes) return context_for(spec->device, &unused, error);
     NDP_TRY(new_block(spec, nbytes, &loan->owner, error));
     if (ndp_is_cuda(spec->device)) return prepare(loan, spec->zeroed ? nbytes : 0, error);
     if (spec->zeroed) memset(loan->owner.data, 0, nbytes);
@@ -136,12 +151,18 @@ ndp_status ndp_device_allocate(const ndp_spec *spec, void *stream, ndp_array **o
         return ndp_set_error(error, NDP_VALUE_ERROR, "align is %zu, expected a power of two",
                              spec->alignment);
     if (ndp_is_cuda(device)) loan.stream = stream ? stream : ndp_stream_current(device);
-    loan.owner_flags = NDP_OWNER_STREAM_ORDERED;
     loan.owner.data = NULL;
     ndp_status status = fill_loan(spec, &loan, error);
     if (status == NDP_OK) status = ndp_spec_wrap(spec, &loan, loan.owner.data, out, error);
     ndp_loan_end(&loan);
     return status;
+}
+
+bool ndp_hold_block(const ndp_array *array, ndp_owner *out) {
+    if (!array->storage || array->storage->owner.release != release_block) return false;
+    *out = array->storage->owner;
+    ndp_count_up(&((block *)out->context)->holds);
+    return true;
 }
 
 bool ndp_is_whole_allocation(const ndp_array *array) {

@@ -16,6 +16,10 @@ ndp_status ndp_device_allocate(const ndp_spec *spec, void *stream, ndp_array **o
 ndp_status ndp_table_allocate(const DLPackExchangeAPI *table, const ndp_spec *spec, void *stream,
                               ndp_array **out, ndp_error *error);
 
+/* If `array` is in a block from ndp_device_allocate, keeps that until `*out` is released. The
+   array's use count stays as it is. */
+bool ndp_hold_block(const ndp_array *array, ndp_owner *out);
+
 /* Whether `array` is all of a block from ndp_device_allocate, so its last byte is its own. */
 bool ndp_is_whole_allocation(const ndp_array *array);
 

@@ -91,6 +91,20 @@ ndp_status ndp_cuda_primary(DLDevice device, cu_context *out, ndp_error *error) 
     return NDP_OK;
 }
 
+ndp_status ndp_cuda_context(DLDevice device, cu_context *out, ndp_error *error) {
+    NDP_TRY(ndp_cuda_load(error));
+    *out = NULL;
+    if (device.device_type == kDLCUDAHost && (unsigned)device.device_id < (unsigned)gpu_count)
+        NDP_TRY(NDP_CU(error, cuCtxGetCurrent, out));
+    return *out ? NDP_OK : ndp_cuda_primary(device, out, error);
+}
+
+int ndp_cuda_gpu_in_use(void) {
+    for (int gpu = 0; gpu < NDP_MAX_GPUS; gpu++)
+        if (primary[gpu]) return gpu;
+    return 0;
+}
+
 ndp_status ndp_cuda_enter_context(cu_context context, bool *pushed, ndp_error *error) {
     cu_context current;
     *pushed = false;
@@ -134,7 +148,7 @@ ndp_status ndp_cuda_locate(const void *address, DLDevice *out, ndp_error *error)
     else if (type == NDP_CU_MEMORY_DEVICE)
         *out = (DLDevice){kDLCUDA, ordinal};
     else if (type == NDP_CU_MEMORY_HOST)
-        *out = (DLDevice){kDLCUDAHost, 0};
+        *out = (DLDevice){kDLCUDAHost, ordinal < 0 ? 0 : ordinal};
     else
         return ndp_set_error(
             error, NDP_BUFFER_ERROR,

@@ -22,6 +22,7 @@ typedef cu_enum cu_result;
     X(OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2)                                                  \
     X(STUB_LIBRARY, CUDA_ERROR_STUB_LIBRARY, 34)                                                   \
     X(NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                                                        \
+    X(CAPTURE_IMPLICIT, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                   \
     X(EVENT_BLOCKING_SYNC, CU_EVENT_BLOCKING_SYNC, 1)                                              \
     X(EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2)                                            \
     X(NOT_CAPTURING, CU_STREAM_CAPTURE_STATUS_NONE, 0)                                             \
@@ -114,6 +115,13 @@ bool ndp_cuda_is_forked(void);
    driver. Fails with NDP_VALUE_ERROR if there is no such GPU. */
 ndp_status ndp_cuda_primary(DLDevice device, cu_context *out, ndp_error *error);
 
+/* The context that `device` stands for: its GPU's primary one. Pinned memory is on no GPU, so for
+   that it is the thread's current one, if it has any. Fails as ndp_cuda_primary does. */
+ndp_status ndp_cuda_context(DLDevice device, cu_context *out, ndp_error *error);
+
+/* A GPU on which we already have a context, or else 0. */
+int ndp_cuda_gpu_in_use(void);
+
 /* Make a context current until ndp_cuda_leave, which is needed only after success. */
 ndp_status ndp_cuda_enter_context(cu_context context, bool *pushed, ndp_error *error);
 ndp_status ndp_cuda_enter(DLDevice device, bool *pushed, ndp_error *error);
@@ -124,7 +132,8 @@ void ndp_cuda_leave(bool pushed);
 ndp_status ndp_cuda_relax(cu_enum *saved, ndp_error *error);
 void ndp_cuda_unrelax(cu_enum saved);
 
-/* The device of memory that the driver knows. Fails with NDP_BUFFER_ERROR for any other. */
+/* The device of memory that the driver knows; for pinned memory, the index is that of the GPU that
+   pinned it. Fails with NDP_BUFFER_ERROR for any other memory. */
 ndp_status ndp_cuda_locate(const void *address, DLDevice *out, ndp_error *error);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cuda/allocate.h"
 #include "cuda/reaper.h"
 
 /* The arrays that need more than nothing when the launch ends. */
@@ -10,8 +11,8 @@ typedef struct ndp_uses {
     size_t count, capacity;
     struct use {
         DLDevice device;
-        void *stream;    /* to order behind the work, or NULL */
-        ndp_array *held; /* until the work has run, or NULL */
+        void *stream;   /* to order behind the work, or NULL */
+        ndp_owner held; /* until the work has run; may be empty */
     } items[];
 } ndp_uses;
 
@@ -27,6 +28,27 @@ static bool is_listed(const ndp_uses *uses, DLDevice device, void *stream) {
         if (uses->items[i].stream == stream && ndp_device_equal(uses->items[i].device, device))
             return true;
     return false;
+}
+
+static ndp_status check_stream(const ndp_launch *launch, ndp_error *error) {
+    if (!launch->driven || ndp_stream_handle(launch->device, launch->stream)) return NDP_OK;
+    ndp_cuda_queue queue;
+    NDP_TRY(ndp_cuda_open(&queue, launch->device, launch->stream, error));
+    ndp_cuda_close(&queue);
+    return ndp_cuda_check_usable(&queue, error);
+}
+
+static void release_array(void *array, void *unused) {
+    (void)unused;
+    ndp_release(array);
+}
+
+static ndp_status hold(ndp_array *array, ndp_owner *out, ndp_error *error) {
+    if (ndp_hold_block(array, out)) return NDP_OK;
+    ndp_array *held;
+    NDP_TRY(ndp_array_hold(array, &held, error));
+    *out = (ndp_owner){release_array, held, NULL};
+    return NDP_OK;
 }
 
 static ndp_status make_room(ndp_launch *launch, ndp_error *error) {
@@ -61,18 +83,27 @@ ndp_status ndp_launch_use(ndp_launch *launch, ndp_array *array, bool written, nd
         stream && !(stream == launch->stream && beside) && !is_listed(launch->uses, device, stream);
     const bool holds = launch->driven && !(owner_flags & NDP_OWNER_STREAM_ORDERED);
     if (!orders && !holds) return NDP_OK;
+    if (!launch->uses) NDP_TRY(check_stream(launch, error));
     NDP_TRY(make_room(launch, error));
-    struct use use = {device, orders ? stream : NULL, NULL};
+    struct use use = {.device = device, .stream = orders ? stream : NULL};
     NDP_TRY(ndp_stream_order(device, use.stream, launch->device, launch->stream, error));
-    if (holds) NDP_TRY(ndp_array_hold(array, &use.held, error));
+    if (holds) NDP_TRY(hold(array, &use.held, error));
+    if (owner_flags & NDP_OWNER_DUE_ON_RETURN) launch->waits = true;
     launch->uses->items[launch->uses->count++] = use;
     return NDP_OK;
 }
 
 static void let_go(ndp_chore *chore) {
     ndp_uses *uses = (ndp_uses *)chore;
-    for (size_t i = 0; i < uses->count; i++) ndp_release(uses->items[i].held);
+    for (size_t i = 0; i < uses->count; i++) {
+        const ndp_owner held = uses->items[i].held;
+        if (held.release) held.release(held.context, held.data);
+    }
     free(uses);
+}
+
+static void let_go_now(const ndp_launch *launch) {
+    if (launch->uses) let_go(&launch->uses->chore);
 }
 
 /* Work that is being captured has not run, so a stream outside the capture has nothing to wait for;
@@ -92,10 +123,16 @@ static ndp_status rejoin(const ndp_launch *launch, const ndp_cuda_queue *queue,
 /* Takes over `launch->uses` on success only. */
 static ndp_status settle(const ndp_launch *launch, const ndp_cuda_queue *queue, ndp_error *error) {
     ndp_uses *uses = launch->uses;
+    if (launch->waits && !queue->graph) {
+        NDP_TRY(ndp_cuda_wait(queue, error));
+        let_go_now(launch);
+        return NDP_OK;
+    }
+    if (!uses) return NDP_OK;
     bool holds = false;
     for (size_t i = 0; i < uses->count; i++) {
         NDP_TRY(rejoin(launch, queue, &uses->items[i], error));
-        holds = holds || uses->items[i].held;
+        holds = holds || uses->items[i].held.release;
     }
     uses->chore.run = let_go;
     if (holds) return ndp_reaper_submit_after(&uses->chore, queue, error);
@@ -103,9 +140,9 @@ static ndp_status settle(const ndp_launch *launch, const ndp_cuda_queue *queue, 
     return NDP_OK;
 }
 
-static ndp_status finish_uses(const ndp_launch *launch, ndp_error *error) {
-    if (!launch->driven || launch->finished || !launch->uses->count) {
-        let_go(&launch->uses->chore);
+static ndp_status finish(const ndp_launch *launch, ndp_error *error) {
+    if (!launch->driven) {
+        let_go_now(launch);
         return NDP_OK;
     }
     ndp_cuda_queue queue;
@@ -117,13 +154,13 @@ static ndp_status finish_uses(const ndp_launch *launch, ndp_error *error) {
     if (status == NDP_OK) return NDP_OK;
     /* The work may be running, and only the host is left to wait for it. */
     ndp_stream_wait(launch->device, launch->stream, NULL);
-    let_go(&launch->uses->chore);
+    let_go_now(launch);
     return status;
 }
 
 ndp_status ndp_launch_end(ndp_launch *launch, ndp_status status, ndp_error *error) {
-    if (launch->uses) {
-        const ndp_status ended = finish_uses(launch, status == NDP_OK ? error : NULL);
+    if (launch->uses || launch->waits) {
+        const ndp_status ended = finish(launch, status == NDP_OK ? error : NULL);
         if (status == NDP_OK) status = ended;
     }
     ndp_cuda_leave(launch->pushed);

@@ -6,8 +6,13 @@
 
 static ndp_status find_capture(ndp_cuda_queue *queue, ndp_error *error) {
     cu_enum capture;
-    NDP_TRY(NDP_CU(error, cuStreamGetCaptureInfo, queue->handle, &capture, NULL, &queue->graph,
-                   NULL, NULL));
+    const cu_result result =
+        ndp_cu.cuStreamGetCaptureInfo(queue->handle, &capture, NULL, &queue->graph, NULL, NULL);
+    queue->barred = result == NDP_CU_CAPTURE_IMPLICIT; /* asking has done no harm */
+    if (queue->barred)
+        capture = NDP_CU_NOT_CAPTURING;
+    else
+        NDP_TRY(ndp_cuda_check(result, "cuStreamGetCaptureInfo", error));
     if (capture == NDP_CU_CAPTURING) return NDP_OK;
     queue->graph = NULL;
     if (capture == NDP_CU_NOT_CAPTURING) return NDP_OK;
@@ -19,9 +24,9 @@ static ndp_status find_capture(ndp_cuda_queue *queue, ndp_error *error) {
 
 ndp_status ndp_cuda_open(ndp_cuda_queue *queue, DLDevice device, void *stream, ndp_error *error) {
     /* We call no entry point of the per-thread kind, so NULL is the legacy default stream. */
-    queue->handle = ndp_stream_handle(device, stream);
+    queue->handle = ndp_stream_handle((DLDevice){kDLCUDA, 0}, stream);
     if (!queue->handle || queue->handle == PER_THREAD_HANDLE) {
-        NDP_TRY(ndp_cuda_primary(device, &queue->context, error));
+        NDP_TRY(ndp_cuda_context(device, &queue->context, error));
     } else {
         /* An event must be of its stream's context, which need not be the device's primary one. */
         NDP_TRY(ndp_cuda_load(error));
@@ -35,8 +40,17 @@ ndp_status ndp_cuda_open(ndp_cuda_queue *queue, DLDevice device, void *stream, n
 
 void ndp_cuda_close(ndp_cuda_queue *queue) { ndp_cuda_leave(queue->pushed); }
 
+ndp_status ndp_cuda_check_usable(const ndp_cuda_queue *queue, ndp_error *error) {
+    if (!queue->barred) return NDP_OK;
+    return ndp_set_error(error, NDP_RUNTIME_ERROR,
+                         "the default stream cannot be used while a blocking stream is being "
+                         "captured into a CUDA graph; work inside ndport.use_stream(that stream, "
+                         "device)");
+}
+
 ndp_status ndp_cuda_record(const ndp_cuda_queue *queue, unsigned flags, cu_event *out,
                            ndp_error *error) {
+    NDP_TRY(ndp_cuda_check_usable(queue, error));
     cu_event event;
     NDP_TRY(NDP_CU(error, cuEventCreate, &event, flags | NDP_CU_EVENT_DISABLE_TIMING));
     const ndp_status status = NDP_CU(error, cuEventRecord, event, queue->handle);
@@ -53,6 +67,7 @@ ndp_status ndp_cuda_wait(const ndp_cuda_queue *queue, ndp_error *error) {
                              "the host cannot wait for stream %p while it is captured into a CUDA "
                              "graph; read the data after the graph has run",
                              (void *)queue->handle);
+    NDP_TRY(ndp_cuda_check_usable(queue, error));
     cu_enum mode;
     NDP_TRY(ndp_cuda_relax(&mode, error));
     const ndp_status status = NDP_CU(error, cuStreamSynchronize, queue->handle);
@@ -62,6 +77,7 @@ ndp_status ndp_cuda_wait(const ndp_cuda_queue *queue, ndp_error *error) {
 
 static ndp_status wait_for(const ndp_cuda_queue *consumer, DLDevice from, void *stream,
                            ndp_error *error) {
+    NDP_TRY(ndp_cuda_check_usable(consumer, error));
     ndp_cuda_queue producer;
     NDP_TRY(ndp_cuda_open(&producer, from, stream, error));
     cu_event event = NULL;

@@ -16,6 +16,10 @@
    be released as soon as that work is queued. True of a framework's own current stream. */
 enum { NDP_OWNER_STREAM_ORDERED = 1 << 7 };
 
+/* Another: the owner may want to reuse the memory as soon as a call returns, and fails if it is
+   still held. So a launch that uses it waits on the host. */
+enum { NDP_OWNER_DUE_ON_RETURN = 1 << 6 };
+
 /* Device or managed memory: what CUDA streams order. */
 static inline bool ndp_is_cuda(DLDevice device) {
     return device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged;
@@ -62,7 +66,8 @@ ndp_status ndp_stream_order(DLDevice from, void *producer, DLDevice to, void *co
                             ndp_error *error);
 
 /* Blocks until the work queued on a CUDA stream has run, so release the GIL first. On a machine
-   with no driver there is none. Fails with NDP_RUNTIME_ERROR if the stream is being captured. */
+   with no driver there is none. For pinned memory, a default stream is that of ndp_cuda_context.
+   Fails with NDP_RUNTIME_ERROR if the stream is being captured. */
 ndp_status ndp_stream_wait(DLDevice device, void *stream, ndp_error *error);
 
 #endif

@@ -59,19 +59,18 @@ static ndp_status give_to_graph(ndp_array *host, const ndp_cuda_queue *queue, nd
     return status;
 }
 
-static ndp_status copy_with_host(ndp_launch *launch, ndp_array *destination, ndp_array *source,
-                                 ndp_array *host, ndp_error *error) {
+static ndp_status copy_with_host(const ndp_launch *launch, ndp_array *destination,
+                                 ndp_array *source, ndp_array *host, ndp_error *error) {
     ndp_cuda_queue queue;
     NDP_TRY(ndp_cuda_open(&queue, launch->device, launch->stream, error));
-    ndp_status status = queue.graph ? give_to_graph(host, &queue, error) : NDP_OK;
+    ndp_status status =
+        queue.graph ? give_to_graph(host, &queue, error) : ndp_cuda_check_usable(&queue, error);
     if (status == NDP_OK) status = enqueue(destination, source, queue.handle, error);
-    if (status == NDP_OK && !queue.graph) status = ndp_cuda_wait(&queue, error);
-    launch->finished = status == NDP_OK && !queue.graph;
     ndp_cuda_close(&queue);
     return status;
 }
 
-static ndp_status copy_on_device(const ndp_launch *launch, const ndp_array *destination,
+static ndp_status copy_on_device(ndp_launch *launch, const ndp_array *destination,
                                  const ndp_array *source, ndp_error *error) {
     const cu_stream stream = ndp_stream_handle(launch->device, launch->stream);
     if (!ndp_spans_overlap(destination, source)) return enqueue(destination, source, stream, error);
@@ -80,7 +79,8 @@ static ndp_status copy_on_device(const ndp_launch *launch, const ndp_array *dest
         .ndim = 1, .shape = &nbytes, .dtype = {kDLUInt, 8, 1}, .device = launch->device};
     ndp_array *between;
     NDP_TRY(ndp_device_allocate(&spec, launch->stream, &between, error));
-    ndp_status status = enqueue(between, source, stream, error);
+    ndp_status status = ndp_launch_use(launch, between, true, error);
+    if (status == NDP_OK) status = enqueue(between, source, stream, error);
     if (status == NDP_OK) status = enqueue(destination, between, stream, error);
     ndp_release(between);
     return status;
@@ -104,6 +104,8 @@ ndp_status ndp_cuda_transfer(ndp_array *destination, ndp_array *source, ndp_erro
     if (status == NDP_OK)
         status = host ? copy_with_host(&launch, destination, source, host, error)
                       : copy_on_device(&launch, destination, source, error);
+    launch.waits |= destination->tensor.device.device_type != kDLCUDA ||
+                    source->tensor.device.device_type != kDLCUDA;
     return ndp_launch_end(&launch, status, error);
 }
 

@@ -1,8 +1,9 @@
 /* Dense copies to, from and on CUDA devices. They may block, so release the GIL first.
 
-   Each runs on ndp_transfer_stream, as a launch. One that touches host memory has finished when it
-   returns, so no view of that memory can see it half done; unless the stream is being captured,
-   which takes pinned memory. The caller has checked that the destination may be written. */
+   Each runs on ndp_transfer_stream, as a launch. One that touches memory that the host can read,
+   managed included, has finished when it returns, so no view of that memory can see it half done;
+   unless the stream is being captured, which takes pinned or managed memory. The caller has checked
+   that the destination may be written. */
 #ifndef NDP_CUDA_TRANSFER_H
 #define NDP_CUDA_TRANSFER_H
 

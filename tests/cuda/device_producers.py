@@ -3,6 +3,8 @@
 import ctypes
 from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, c_int, c_int32, c_int64, c_void_p, py_object
 
+import numpy as np
+
 from dlpack_structs import Deleter, DLTensor, Versioned, capsule_pointer, new_capsule
 
 CUDA, CUDA_HOST, ROCM, MANAGED, ONEAPI, UNKNOWN = 2, 3, 10, 13, 14, 77
@@ -86,6 +88,16 @@ class CupyLike(Producer):
             driver.allocate(16), order=lambda to: to == stream or driver.order(stream, to)
         )
         self.__cuda_array_interface__ = interface(self.address, stream=stream)
+
+
+class ArrayImpl(Producer):
+    """Passes for an array of JAX's on a GPU, by its name."""
+
+    __module__ = "jaxlib.stand_in"
+    dtype = np.dtype("int32")
+
+    def is_deleted(self):
+        return False
 
 
 class TorchLike(Memory):

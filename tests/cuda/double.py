@@ -11,6 +11,7 @@ import numpy as np
 import ndport as nd
 
 WORK = ("cuEventRecord", "cuStreamWaitEvent", "cuStreamSynchronize", "cuMem")
+BLOCKING = 40  # a stream that synchronises with the default one
 
 
 def eventually(condition):
@@ -87,11 +88,11 @@ class Driver:
         self.blocks.append(address.value)
         return address.value
 
-    def write(self, address, count, value, stream):
+    def write(self, address, count, value, stream, gpu=0):
         """Queues a kernel that sets int32 elements. It runs only when something waits for it."""
-        with self.context():
+        with self.context(gpu):
             arguments = c_uint64(address), value, c_size_t(count), c_void_p(stream)
-            assert self.library.cuMemsetD32Async(*arguments) == 0
+            assert self.library.double_write(*arguments) == 0
 
     def read(self, address, count, stream):
         """The int32 elements that a kernel on `stream` sees."""

@@ -7,9 +7,11 @@
 #include <sys/mman.h>
 
 enum { GPUS = 2, HANDLES = 100, STREAMS = 256, BLOCKS = 256, WORK = 1 << 17, PAGE = 4096 };
+enum { FIRST_BLOCKING = 40 };
 enum {
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
     INVALID_HANDLE = 400,
@@ -23,7 +25,7 @@ enum {
 /* A copy, a fill, or neither; it runs after two other pieces of work. Number 0 has run. */
 typedef struct work {
     int after[2];
-    bool done;
+    bool done, the_tests;
     cu_graph graph;
     cu_address to, from;
     size_t bytes, width;
@@ -32,11 +34,12 @@ typedef struct work {
 
 struct CUctx_st {
     int gpu;
+    bool made;
 };
 
 typedef struct stream {
     int gpu, tail;
-    bool per_thread, unjoined;
+    bool blocking, unjoined;
     cu_graph graph;
 } stream;
 
@@ -68,7 +71,7 @@ typedef struct block {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t ran = PTHREAD_COND_INITIALIZER;
-static struct CUctx_st contexts[GPUS] = {{0}, {1}};
+static struct CUctx_st contexts[GPUS] = {{.gpu = 0}, {.gpu = 1}};
 static stream streams[STREAMS], legacy[GPUS] = {{.gpu = 0}, {.gpu = 1}};
 static block blocks[BLOCKS];
 static work works[WORK] = {{.done = true}};
@@ -153,6 +156,7 @@ cu_result cuInit(unsigned flags) {
 
 cu_result cuGetErrorName(cu_result result, const char **out) {
     *out = result == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"
+           : result == NO_DEVICE   ? "CUDA_ERROR_NO_DEVICE"
            : result == 999         ? "CUDA_ERROR_UNKNOWN"
                                    : NULL;
     return *out ? 0 : INVALID_VALUE;
@@ -178,7 +182,13 @@ cu_result cuDeviceGet(int *out, int ordinal) {
 cu_result cuDevicePrimaryCtxRetain(cu_context *out, int gpu) {
     CALL;
     *out = &contexts[gpu];
+    contexts[gpu].made = true;
     return 0;
+}
+
+bool double_has_context(int gpu) {
+    CONTROL;
+    return contexts[gpu].made;
 }
 
 cu_result cuCtxGetCurrent(cu_context *out) {
@@ -278,11 +288,26 @@ static void append(stream *queue, work piece, int after) {
 
 /* ---- Streams and events ---- */
 
-/* The legacy stream and the per-thread ones wait for each other; numbered ones are non-blocking. */
+static void follow(stream *queue, const stream *other) {
+    if (!works[other->tail].done) append(queue, (work){0}, other->tail);
+}
+
+/* The legacy stream and the blocking ones, per-thread ones among them, wait for each other. */
 static void follow_implicitly(stream *queue) {
-    if (queue->per_thread) append(queue, (work){0}, legacy[queue->gpu].tail);
-    for (int i = HANDLES; queue == &legacy[queue->gpu] && i < stream_count; i++)
-        if (streams[i].gpu == queue->gpu) append(queue, (work){0}, streams[i].tail);
+    if (queue->blocking && !queue->graph) follow(queue, &legacy[queue->gpu]);
+    for (int i = 0; queue == &legacy[queue->gpu] && i < stream_count; i++)
+        if (streams[i].blocking && streams[i].gpu == queue->gpu) follow(queue, &streams[i]);
+}
+
+static bool would_follow_a_capture(const stream *queue) {
+    for (int i = 0; queue == &legacy[queue->gpu] && i < stream_count; i++)
+        if (streams[i].blocking && streams[i].gpu == queue->gpu && streams[i].graph) return true;
+    return false;
+}
+
+static stream *numbered(uintptr_t number) {
+    streams[number].blocking = number >= FIRST_BLOCKING && number < HANDLES / 2;
+    return &streams[number];
 }
 
 static cu_result find_stream(cu_stream handle, stream **out) {
@@ -292,9 +317,9 @@ static cu_result find_stream(cu_stream handle, stream **out) {
     const int gpu = number <= 2 ? current()->gpu : number >= HANDLES / 2;
     if (number == 2 && !self.own[gpu]) {
         self.own[gpu] = &streams[stream_count++];
-        self.own[gpu]->per_thread = true;
+        self.own[gpu]->blocking = true;
     }
-    *out = number > 2 ? &streams[number] : number == 2 ? self.own[gpu] : &legacy[gpu];
+    *out = number > 2 ? numbered(number) : number == 2 ? self.own[gpu] : &legacy[gpu];
     (*out)->gpu = gpu;
     char name[32];
     sprintf(name,
@@ -309,6 +334,7 @@ static cu_result find_stream(cu_stream handle, stream **out) {
 static cu_result open_stream(cu_stream handle, stream **out) {
     TRY(find_stream(handle, out));
     if ((*out)->graph && (*out)->graph->spoiled) return CAPTURE_INVALIDATED;
+    if (would_follow_a_capture(*out)) return spoil(CAPTURE_IMPLICIT);
     follow_implicitly(*out);
     return 0;
 }
@@ -326,6 +352,7 @@ cu_result cuStreamGetCaptureInfo_v2(cu_stream handle, cu_enum *status, uint64_t 
     CALL;
     stream *queue;
     TRY(find_stream(handle, &queue));
+    if (would_follow_a_capture(queue)) return CAPTURE_IMPLICIT;
     *status = !queue->graph ? 0 : queue->graph->spoiled ? 2 : 1;
     if (graph) *graph = *status == 1 ? queue->graph : (cu_graph)8; /* valid only while active */
     return id || nodes || count ? INVALID_VALUE : 0;
@@ -414,12 +441,20 @@ static cu_result allocate(DLDeviceType type, size_t size, char **out) {
     return 0;
 }
 
+static bool touches(const work *piece, const block *memory) {
+    return piece->bytes && (block_at(piece->to) == memory || block_at(piece->from) == memory);
+}
+
 static cu_result release(cu_address address, bool pinned) {
     block *found = block_at(address);
     if (!current() || !found || (uintptr_t)found->address != address ||
         pinned != (found->type == kDLCUDAHost) || potentially_unsafe())
         abort(); /* nobody would see the result */
-    run_everything();
+    for (work *piece = works; piece < works + work_count; piece++) {
+        if (piece->done || !touches(piece, found)) continue;
+        if (!piece->the_tests) abort();
+        *piece = (work){.after = {piece->after[0], piece->after[1]}};
+    }
     munmap(found->bytes - (uintptr_t)found->bytes % PAGE, found->size + PAGE);
     if (found->type == kDLCUDA) munmap(found->address - address % PAGE, found->size + PAGE);
     allocated -= found->size;
@@ -505,6 +540,13 @@ MEMSET(cuMemsetD8Async, unsigned char)
 MEMSET(cuMemsetD16Async, unsigned short)
 MEMSET(cuMemsetD32Async, unsigned)
 
+cu_result double_write(cu_address to, uint32_t value, size_t count, cu_stream handle) {
+    CONTROL;
+    return submit(
+        handle,
+        (work){.the_tests = true, .to = to, .bytes = 4 * count, .width = 4, .pattern = value});
+}
+
 int double_live(void) {
     CONTROL;
     return live;
@@ -552,7 +594,7 @@ cu_result cuGraphRetainUserObject(cu_graph graph, cu_user_object object, unsigne
 cu_graph double_begin_capture(cu_stream handle) {
     CONTROL;
     capturing = calloc(1, sizeof *capturing);
-    capturing->origin = &streams[(uintptr_t)handle];
+    capturing->origin = numbered((uintptr_t)handle);
     return capturing->origin->graph = capturing;
 }
 

@@ -3,7 +3,10 @@
    It is as unhelpful as the driver may be. Device memory faults when the host touches it, and
    queued work runs only once something that depends on it is waited for, so a missing ordering
    gives wrong values. It refuses what cuda.h says the driver refuses, and then spoils a capture as
-   the driver does. A stream is a small number: 3 to 49 are on GPU 0, and 50 to 99 on GPU 1. */
+   the driver does. Freeing waits for nothing, and aborts if queued work uses the memory.
+
+   A stream is a small number: 3 to 49 are on GPU 0, and 50 to 99 on GPU 1. Those from 40 to 49 are
+   blocking, as CuPy's are by default, and the rest non-blocking, as torch's are. */
 #ifndef NDP_TESTS_DRIVER_DOUBLE_H
 #define NDP_TESTS_DRIVER_DOUBLE_H
 
@@ -23,6 +26,13 @@ void double_fail(const char *name, int n, int times, cu_result result);
 
 /* Whether that call has been reached. Calls succeed again afterwards. */
 bool double_failed(void);
+
+/* Queues a kernel of the test's own that sets 32-bit words. It is forgotten if the memory is freed,
+   as ndport cannot know of it. */
+cu_result double_write(cu_address to, uint32_t value, size_t count, cu_stream stream);
+
+/* Whether a GPU's primary context has been made. */
+bool double_has_context(int gpu);
 
 /* Runs all queued work. */
 void double_finish(void);

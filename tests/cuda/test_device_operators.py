@@ -1,6 +1,7 @@
 """Operators on device tensors: their stream, their results' memory, and graph capture."""
 
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import ndport as nd
 
 from .device_producers import ROCM, CupyLike, Producer, TorchLike
-from .double import eventually
+from .double import BLOCKING, eventually
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 GPU = "cuda:0"
@@ -93,6 +94,7 @@ def test_other_arguments_are_ordered_by_events(driver, ops, tensor):
         *("cuEventRecord 7", "cuStreamWaitEvent 8"),
         "cuMemcpyAsync 8",
         *("cuEventRecord 8", "cuStreamWaitEvent 7"),
+        "cuEventRecord 8",  # after which ours may be freed
     ]
     assert (type(result), result.address) == (TorchLike, driver.blocks[-1])
     assert driver.read(result.address, 4, 8) == [1] * 4
@@ -140,13 +142,21 @@ def test_another_producers_memory_outlasts_the_kernel(driver, ops, tensor):
     eventually(lambda: other.released == 1)
 
 
+def test_our_arguments_and_results_outlast_the_kernel(driver, ops):
+    ops.last(*[nd.empty(4, "int32", device=GPU) for _ in range(2)])
+    time.sleep(0.02)  # in which the double would abort at an early free
+    assert not driver.is_clean()
+    driver.finish()
+    eventually(driver.is_clean)
+
+
 def test_a_nested_call_keeps_the_outer_stream_and_allocator(driver, ops, tensor):
     library = nd.Library("nesting")
     outer = library.define("outer(Tensor x) -> Tensor")
     library.impl("outer", "CUDA", lambda x: ops.last(x, x.clone()))
     result = outer(tensor)
     library.close()
-    assert [call for call in driver.work() if "Alloc" not in call] == ["cuMemcpyAsync 8"] * 2
+    assert [call for call in driver.work() if "Memcpy" in call] == ["cuMemcpyAsync 8"] * 2
     assert (result.address, driver.read(result.address, 4, 8)) == (driver.blocks[-1], [5] * 4)
     assert ops.stream([], GPU) == 0
 
@@ -199,6 +209,16 @@ def test_leaving_a_capture_for_the_default_stream_is_refused_harmlessly(driver, 
     array = driver.pending(1, stream=7)
     with driver.capture(8), pytest.raises(RuntimeError, match="use_stream"):
         ops.last(array, tensor)
+
+
+def test_a_call_is_captured_on_a_blocking_stream(driver, ops):
+    first, array = CupyLike(driver, stream=BLOCKING), driver.pending(1, stream=1)
+    with driver.capture(BLOCKING) as replay:
+        result = ops.last(first, array)
+        with pytest.raises(RuntimeError, match="use_stream"):
+            ops.store(array, array)
+    replay()
+    assert driver.read(result.data_ptr, 4, 1) == [1] * 4
 
 
 def test_on_rocm_the_arguments_must_share_the_stream(ops, monkeypatch):

@@ -69,6 +69,40 @@ for attempt in range(2):
     assert run_with_double(script).splitlines() == [message] * 2
 
 
+def test_a_driver_with_no_gpu_is_not_called_missing(run_with_double):
+    script = """
+import ctypes, ndport as nd
+ctypes.CDLL("libcuda.so.1").double_fail(b"cuInit", 1, 1, 100)
+try:
+    nd.asarray([1], device="cuda:0")
+except BufferError as error:
+    print(error)
+"""
+    message = "cannot copy to cuda:0: the CUDA driver's cuInit failed with CUDA_ERROR_NO_DEVICE"
+    assert run_with_double(script).startswith(message)
+
+
+@pytest.mark.parametrize(
+    ("before", "contexts"),
+    [
+        ("", "1 0"),
+        ("nd.empty(4, device='cuda:1')", "0 1"),
+        ("driver.cuDevicePrimaryCtxRetain(byref(c), 1), driver.cuCtxPushCurrent_v2(c)", "0 1"),
+    ],
+    ids=["none", "ours", "current"],
+)
+def test_pinning_makes_a_context_only_if_there_is_none(run_with_double, before, contexts):
+    script = f"""
+from ctypes import CDLL, byref, c_void_p
+import ndport as nd
+driver, c = CDLL("libcuda.so.1"), c_void_p()
+{before}
+nd.empty(0, device="cuda_host"), nd.empty(4, device="cuda_host")
+print(driver.double_has_context(0) & 1, driver.double_has_context(1) & 1)
+"""
+    assert run_with_double(script).strip() == contexts
+
+
 def test_a_forked_child_cannot_use_cuda_and_the_parent_still_can(run_with_double):
     script = """
 import os, warnings, ndport as nd

@@ -250,6 +250,24 @@ def test_pinned_memory_behind_an_interface_is_waited_for(driver):
     assert nd.asarray(Described(owner.data_ptr, stream=7)).tolist() == [5] * 4
 
 
+@pytest.mark.parametrize("entries", [{"stream": 1}, {"stream": 2}, {"version": 2}])
+@pytest.mark.parametrize("pinned_on", [0, 1])
+def test_pinned_memory_is_waited_for_on_the_current_gpu(driver, entries, pinned_on):
+    with driver.context(pinned_on):
+        owner = nd.zeros(4, "int32", device="cuda_host")
+    driver.write(owner.data_ptr, 4, 5, entries.get("stream", 1), gpu=1)
+    with driver.context(gpu=1):
+        array = nd.asarray(Described(owner.data_ptr, **entries))
+    assert (array.device, array.tolist()) == ("cuda_host:0", [5] * 4)
+
+
+def test_with_no_current_gpu_it_is_waited_for_on_the_one_that_pinned_it(driver):
+    with driver.context(gpu=1):
+        owner = nd.zeros(4, "int32", device="cuda_host")
+    driver.write(owner.data_ptr, 4, 5, 1, gpu=1)
+    assert nd.asarray(Described(owner.data_ptr, stream=1)).tolist() == [5] * 4
+
+
 @pytest.mark.parametrize(
     ("entries", "words"),
     [

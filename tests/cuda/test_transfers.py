@@ -3,6 +3,7 @@
 import pickle
 import sys
 import threading
+import time
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import ndport as nd
 
 from .device_producers import CupyLike, Producer, TorchLike
-from .double import eventually
+from .double import BLOCKING, eventually
 
 GPU = "cuda:0"
 DATA = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
@@ -36,6 +37,33 @@ def test_allocation_is_aligned_and_freed_with_the_last_view(driver, device, call
     assert (view.device, view.data_ptr % align, driver.is_clean()) == (device, 0, False)
     del view
     eventually(driver.is_clean)
+
+
+@pytest.mark.parametrize(
+    "queue",
+    [
+        lambda: nd.zeros(4, device=GPU),
+        lambda: nd.zeros(4, device="cuda_managed"),
+        lambda: nd.full(4, 1.5, device=GPU),
+        lambda: nd.empty(4, device=GPU).clone(),
+        lambda: nd.asarray(nd.empty(4, device=GPU), device="cuda:1"),
+        lambda: nd.copyto((array := nd.empty(4, device=GPU))[1:], array[:-1]),
+        lambda: nd.from_dlpack(nd.empty(4, device=GPU), stream=8).clone(),
+    ],
+    ids=["zeros", "managed", "fill", "clone", "peer", "overlap", "reimport"],
+)
+def test_memory_is_not_freed_while_our_work_on_it_is_queued(driver, queue):
+    with nd.use_stream(7, GPU):
+        queue()
+    time.sleep(0.02)  # in which the double would abort at an early free
+    assert not driver.is_clean()
+    driver.finish()
+    eventually(driver.is_clean)
+
+
+def test_queued_work_does_not_count_as_a_user_of_our_array(driver):
+    array = nd.empty(4, device=GPU)
+    assert (array.clone().use_count, array.use_count) == (1, 1)
 
 
 def test_no_memory_is_a_memory_error(driver):
@@ -72,7 +100,10 @@ def test_filled_arrays_have_their_values(driver, device, dtype, value):
 def test_zeros_and_narrow_fills_do_not_wait_or_upload(driver):
     with nd.use_stream(7, GPU):
         nd.zeros(5, "float64", device=GPU), nd.full(5, 1.5, device=GPU)
-    assert driver.work() == ["cuMemAlloc", "cuMemsetD8Async 7", "cuMemAlloc", "cuMemsetD32Async 7"]
+    assert driver.work() == [
+        *("cuMemAlloc", "cuMemsetD8Async 7", "cuEventRecord 7"),
+        *("cuMemAlloc", "cuMemsetD32Async 7", "cuEventRecord 7"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -106,6 +137,7 @@ def test_a_copy_on_the_device_never_waits(driver):
         *("cuEventRecord 7", "cuStreamWaitEvent 8"),
         "cuMemcpyAsync 8",
         *("cuEventRecord 8", "cuStreamWaitEvent 7"),
+        "cuEventRecord 8",  # after which the two may be freed
     ]
     driver.write(source.data_ptr, 4, 6, 7)
     assert driver.read(source.data_ptr, 4, 7) == [6] * 4
@@ -224,6 +256,26 @@ def test_the_host_waits_before_it_reads_managed_memory(driver, read):
     assert read(driver.pending(5, stream=7, device="cuda_managed")) == [5] * 4
 
 
+def test_a_copy_with_managed_memory_has_finished_when_it_returns(driver):
+    array, managed = driver.pending(5, stream=7), nd.empty(4, "int32", device="cuda_managed")
+    earlier_view = np.asarray(managed)
+    nd.copyto(managed, array)
+    assert earlier_view.tolist() == [5] * 4
+    earlier_view[:] = 6
+    nd.copyto(array, managed)
+    moved = nd.asarray(managed, device="cuda:1")
+    earlier_view[:] = 0
+    assert on_host(array).tolist() == on_host(moved).tolist() == [6] * 4
+
+
+def test_a_copy_with_managed_memory_is_captured(driver):
+    array, managed = driver.pending(5, stream=7), nd.empty(4, "int32", device="cuda_managed")
+    with nd.use_stream(8, GPU), driver.capture(8) as replay:
+        nd.copyto(managed, array)
+    replay()
+    assert managed.tolist() == [5] * 4
+
+
 def test_a_copy_of_managed_memory_is_managed(driver):
     array = driver.pending(5, stream=7, device="cuda_managed")
     for copy in array.clone(), nd.from_dlpack(array.__dlpack__(stream=8, copy=True), stream=8):
@@ -305,3 +357,32 @@ def test_a_captured_upload_consumes_a_raw_capsule_for_good(driver):
         driver.library.double_destroy_graph(driver.graphs.pop())
     driver.finish()
     eventually(lambda: pinned.use_count == 1)
+
+
+def test_arrays_of_the_default_stream_are_used_in_a_capture_on_a_blocking_stream(driver):
+    source, destination = (driver.pending(value, stream=1) for value in (5, 0))
+    pinned = nd.empty(4, "int32", device="cuda_host")
+    with nd.use_stream(BLOCKING, GPU), driver.capture(BLOCKING) as replay:
+        nd.copyto(destination, nd.from_dlpack(source).clone())
+        nd.copyto(pinned, destination)
+        source.__dlpack__(stream=BLOCKING)
+    replay()
+    assert pinned.tolist() == [5] * 4
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        lambda a: a.clone(),
+        lambda a: nd.copyto(a, 1),
+        lambda a: nd.zeros(4, device=GPU),
+        on_host,
+        lambda a: a.__dlpack__(stream=8),
+        lambda a: nd.from_dlpack(nd.from_dlpack(Producer(), stream=8)),
+        lambda a: nd.empty(4, device="cuda_managed").tolist(),
+    ],
+)
+def test_the_default_stream_is_refused_harmlessly_during_such_a_capture(driver, action):
+    array = driver.pending(5, stream=1)
+    with driver.capture(BLOCKING), pytest.raises(RuntimeError, match="blocking.*use_stream"):
+        action(array)

@@ -62,6 +62,10 @@ struct ndpy_framework {
     uint32_t accepts;
     uint16_t alignment, device_alignment; /* in bytes, or 0 */
 
+    /* On a device, it overwrites an array that the program donates, even one on imported memory,
+       and fails if an export of that array is still held. */
+    bool donates;
+
     const DLPackExchangeAPI *table; /* or NULL */
 
     /* The native handle of its current stream. */

@@ -24,6 +24,7 @@ cdef extern from "binding/base/framework.h":
         uint32_t accepts
         uint16_t alignment
         uint16_t device_alignment
+        bint donates
         const DLPackExchangeAPI *table
         int (*current_stream)(const ndpy_framework *, DLDevice, void **) except -1
         int (*mark_written)(object) except -1

@@ -24,6 +24,10 @@ static const char *target_obstacle(const ndp_array *array, const ndpy_framework 
     if ((array->flags & NDP_F_READONLY) && (lacks & NDPY_ACCEPTS_READONLY))
         return "the memory is read-only, and %s would make it writable "
                "(assume_writable=True shares it)";
+    if ((array->flags & NDP_F_READONLY) && NDP_UNLIKELY(target->donates) &&
+        !ndp_device_has(array->tensor.device, NDP_HOST_READABLE))
+        return "the memory is read-only, and on a device %s would write to it if it were donated "
+               "(assume_writable=True shares it)";
     if ((lacks & NDPY_ACCEPTS_GAPS) && !ndp_is_dense(array))
         return "%s cannot share strides with gaps, repeats or reversals";
     if ((lacks & NDPY_ACCEPTS_NEGATIVE_STRIDES) && ndp_has_negative_stride(array))
@@ -69,6 +73,20 @@ static bool must_pass_for_cpu(DLDevice device, const ndpy_needs *needs) {
     return !(needs->target->accepts & (readable ? NDPY_ACCEPTS_PINNED : NDPY_ACCEPTS_DEVICES));
 }
 
+/* A target that takes no sub-byte form reads the values on the host; see copy_is_padded. */
+NDP_COLD static int check_sub_byte(const ndp_array *array, const ndpy_needs *needs,
+                                   DLDataType dtype) {
+    const DLDevice device = needs->has_device ? needs->device : array->tensor.device;
+    if ((needs->target->accepts & (NDPY_ACCEPTS_PACKED | NDPY_ACCEPTS_PADDED)) ||
+        ndp_device_has(device, NDP_HOST_READABLE))
+        return 0;
+    PyErr_Format(
+        PyExc_BufferError,
+        "%s cannot import %s on %s; copy it to the host with asarray(x, device='cpu') first",
+        needs->target->title, ndp_dtype_text(dtype).text, ndp_device_text(device).text);
+    return -1;
+}
+
 /* Refuses what no copy would mend, and makes the changes that need none. */
 static inline int prepare(ndp_array *array, const ndpy_needs *needs) {
     const ndpy_framework *target = needs->target;
@@ -76,9 +94,9 @@ static inline int prepare(ndp_array *array, const ndpy_needs *needs) {
     if (NDP_UNLIKELY(array->flags & NDP_F_PLACEHOLDER) && target->write &&
         ndp_check_has_storage(array, "x", &error))
         return ndpy_raise(&error);
-    if (target->check_dtype &&
-        target->check_dtype(target, needs->dtype.lanes ? needs->dtype : array->tensor.dtype) < 0)
-        return -1;
+    const DLDataType dtype = needs->dtype.lanes ? needs->dtype : array->tensor.dtype;
+    if (target->check_dtype && target->check_dtype(target, dtype) < 0) return -1;
+    if (NDP_UNLIKELY(dtype.bits < 8) && check_sub_byte(array, needs, dtype) < 0) return -1;
     if (needs->assume_writable) array->flags &= (uint16_t)~(NDP_F_READONLY | NDP_F_LEGACY_OK);
     if (NDP_UNLIKELY(array->tensor.device.device_type != kDLCPU) &&
         must_pass_for_cpu(array->tensor.device, needs)) {
@@ -118,10 +136,11 @@ static int copy_with_engine(ndp_loan *loan, const ndpy_needs *needs) {
                      .dim_order = dim_order,
                      .alignment = needs->alignment};
     if (spec.alignment < needs->target->alignment) spec.alignment = needs->target->alignment;
-    if (ndp_is_cuda(spec.device) && ndp_cuda_is_absent()) {
+    ndp_error error;
+    if (ndp_is_cuda(spec.device) && ndp_cuda_is_absent() && ndp_cuda_load(&error)) {
         /* The array API has an exchange fail with BufferError, whatever the obstacle. */
-        PyErr_Format(PyExc_BufferError, "cannot copy to %s, as the CUDA driver could not be loaded",
-                     ndp_device_text(spec.device).text);
+        PyErr_Format(PyExc_BufferError, "cannot copy to %s: %s", ndp_device_text(spec.device).text,
+                     error.message);
         return -1;
     }
     spec.flags = copy_is_padded(source, needs, spec.dtype) ? NDP_F_PADDED : 0;

@@ -57,11 +57,12 @@ cdef int read_cuda_interface(x, interface, ndp_loan *loan) except -1:
         loan.stream = NDP_DEFAULT_STREAM
     if loan.array.size:
         check(ndp_cuda_locate(address, &device, &error), &error)
-    if device.device_type == kDLCUDAHost and loan.stream != NULL:
+    if device.device_type == kDLCUDAHost:
         # Pinned memory is the host's to read at any time from now on.
         with nogil:
-            status = ndp_stream_wait(FIRST_GPU, loan.stream, &error)
+            status = ndp_stream_wait(device, loan.stream, &error)
         check(status, &error)
         loan.stream = NULL
+        device.device_id = 0
     loan.array.tensor.device = device
     return NDPY_READ

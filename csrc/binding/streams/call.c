@@ -41,6 +41,13 @@ static void follow_outer_call(ndp_device_call *call, void *stream) {
     call->home = outer_call->home;
 }
 
+static ndp_status end_launch(ndp_device_call *call, ndp_status status, ndp_error *error) {
+    PyThreadState *state = call->launch.waits ? PyEval_SaveThread() : NULL;
+    status = ndp_launch_end(&call->launch, status, error);
+    if (state) PyEval_RestoreThread(state);
+    return status;
+}
+
 int ndp_device_call_begin(ndp_device_call *call, DLDevice device, ndpy_slot *slots) {
     const ndpy_framework *first = slots ? slots->framework : &ndpy_own_framework;
     void *stream = ndp_stream_current(device);
@@ -60,7 +67,7 @@ int ndp_device_call_begin(ndp_device_call *call, DLDevice device, ndpy_slot *slo
         if (status == NDP_OK && slot->written) ndpy_origin_forget(&slot->loan.array);
     }
     if (status != NDP_OK) {
-        ndp_launch_end(&call->launch, status, NULL);
+        end_launch(call, status, NULL);
         return ndpy_raise(&error);
     }
     call->chosen_before = stream;
@@ -71,5 +78,5 @@ int ndp_device_call_begin(ndp_device_call *call, DLDevice device, ndpy_slot *slo
 int ndp_device_call_end(ndp_device_call *call, bool ok) {
     ndp_error error;
     ndp_stream_swap(call->launch.device, &call->chosen_before, NULL);
-    return ndp_launch_end(&call->launch, NDP_OK, &error) && ok ? ndpy_raise(&error) : 0;
+    return end_launch(call, NDP_OK, &error) && ok ? ndpy_raise(&error) : 0;
 }

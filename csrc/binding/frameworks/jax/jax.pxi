@@ -106,6 +106,7 @@ jax_framework.check_dtype = check_jax_dtype
 jax_framework.accepts = NDPY_ACCEPTS_READONLY | NDPY_ACCEPTS_DEVICES
 jax_framework.alignment = 64
 jax_framework.device_alignment = 16
+jax_framework.donates = True
 jax_framework.parse_device = parse_jax_device
 jax_framework.axes = axes_from_hooks
 jax_framework.describe_reader = describe_jax_reader
