@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from ndport._core import DType
 from ndport._ops.schema import Param, Schema
 
-Size: TypeAlias = "int | tuple[int, ...]"  # of an axis, or of a pack
+Size: TypeAlias = int | tuple[int, ...]  # of an axis, or of a pack
 
 # For a tensor whose schema does not limit its dtype.
 _USUAL_DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8", "bool")

@@ -22,6 +22,8 @@ from .properties import Call
 from .trees import map_tensors, named_tensors
 
 _thread = threading.local()
+_lock = threading.Lock()
+_layers: list[DispatchKey] = []
 
 
 def _in_sandbox(op: Operator, keys_below: Any, args: list[Any]) -> Any:
@@ -37,11 +39,14 @@ def _in_sandbox(op: Operator, keys_below: Any, args: list[Any]) -> Any:
     return as_returned(outcome.results)
 
 
-@functools.cache
 def _layer() -> DispatchKey:
-    key = DispatchKey.new("CheckOp")
-    register_fallback(key, _in_sandbox)
-    return key
+    """Made at first use, as a process has few layers."""
+    with _lock:
+        if not _layers:
+            key = DispatchKey.new("CheckOp")
+            register_fallback(key, _in_sandbox)
+            _layers.append(key)
+        return _layers[0]
 
 
 def _frameworks() -> list[str]:
