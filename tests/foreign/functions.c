@@ -17,8 +17,8 @@ int checked_fill(double *x, int64_t n, double value) {
 
 /* More integers and floats than there are registers for. */
 void record(int8_t a, float b, uint8_t c, double d, int16_t e, float f, uint16_t g, double h,
-            int32_t i, float j, uint32_t k, double l, int64_t m, float n, bool o, double p, int8_t q,
-            float r, double s, double *out) {
+            int32_t i, float j, uint32_t k, double l, int64_t m, float n, bool o, double p,
+            int8_t q, float r, double s, double *out) {
     const double all[] = {a, b, c, d, e, f, g, h, i, j, k, l, (double)m, n, o, p, q, r, s};
     memcpy(out, all, sizeof all);
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import pickle
 import threading
 import time
 from ctypes import (
@@ -299,6 +300,12 @@ def test_only_a_backend_of_one_operator_can_have_one(define, scale):
     with pytest.raises(ValueError, match="only for a backend"):
         nd.register_fallback("CPU", kernel)
     assert define(SCALE, kernel, None)(nd.placeholder((3,), "float32"), 2).shape == (3,)
+
+
+def test_a_list_of_arguments_pickles_by_public_names():
+    arguments = ["x", nd.Constant(1), nd.STREAM]
+    assert pickle.loads(pickle.dumps(arguments)) == arguments
+    assert b"ndport._" not in pickle.dumps(arguments)
 
 
 def test_importing_ndport_imports_none_of_this(run_python):

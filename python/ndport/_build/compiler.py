@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import platform
 import re
@@ -69,6 +68,9 @@ ENVIRONMENT = (
 )
 NVCC_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
+
+# By the value of CUDA_VISIBLE_DEVICES, as starting a driver can take a second.
+known_architectures: dict[str | None, list[int]] = {}
 
 
 class Compiler:
@@ -200,11 +202,13 @@ def nvcc_host(words: list[str]) -> str:
 
 def gpu_architectures() -> list[int]:
     """Return the compute capabilities of the visible GPUs, 90 for 9.0; none without a driver."""
-    return ask_driver(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible not in known_architectures:
+        known_architectures[visible] = ask_driver()
+    return known_architectures[visible]
 
 
-@functools.cache
-def ask_driver(visible_devices: str | None) -> list[int]:
+def ask_driver() -> list[int]:
     asked = execute([sys.executable, "-I", "-S", str(Path(__file__).with_name("gpus.py"))])
     if asked.status != 0:
         raise RuntimeError(

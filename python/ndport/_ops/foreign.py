@@ -28,9 +28,13 @@ class _Stream:
     def __repr__(self) -> str:
         return "ndport.STREAM"
 
+    def __reduce__(self) -> str:
+        return "STREAM"
 
+
+_Stream.__module__ = "ndport"  # which is what its pickle names
 STREAM = _Stream()
-Arguments: TypeAlias = "Iterable[str | SupportsIndex | Constant | _Stream] | None"
+Arguments: TypeAlias = Iterable[str | SupportsIndex | Constant | _Stream] | None
 
 
 class Kind(IntEnum):
