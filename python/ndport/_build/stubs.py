@@ -5,13 +5,10 @@ from __future__ import annotations
 import keyword
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import ndport
+from ndport._core import Namespace, Operator
 from ndport._ops.state import schema_of
-
-if TYPE_CHECKING:
-    from ndport import Namespace, Operator
 
 # Everything is imported under a private name, as an operator may be called `int` or `list`.
 PREAMBLE = """\
@@ -48,7 +45,7 @@ def stub(namespace: Namespace) -> str:
     parts = [PREAMBLE]
     for name in dir(namespace):
         member = getattr(namespace, name)
-        if isinstance(member, ndport.Operator):
+        if isinstance(member, Operator):
             overloads = {"__call__": member, **overloads_of(member)}
         else:
             overloads = {each: getattr(member, each) for each in dir(member)}
@@ -69,7 +66,7 @@ def stub(namespace: Namespace) -> str:
 
 def overloads_of(op: Operator) -> dict[str, Operator]:
     members = {name: getattr(op, name, None) for name in dir(op)}
-    return {name: each for name, each in members.items() if isinstance(each, ndport.Operator)}
+    return {name: each for name, each in members.items() if isinstance(each, Operator)}
 
 
 def function(name: str, op: Operator, parameters: list[str]) -> str:
