@@ -53,12 +53,24 @@ cdef int check_casting(const ndp_array *source, const ndp_array *target, int cas
     return 0
 
 
-cdef object weak_scalar(value, DLDataType dtype):
-    """As in NumPy, a Python number takes the destination's dtype if it is of that kind."""
+cdef object integer_for(value, DLDataType dtype, bint saturate, bint wraps):
+    """What stands for a Python integer on its way to `dtype`. As in NumPy it needs no cast to any
+    integer dtype that holds it, and it may be too large for an array."""
     cdef int kind = ndp_dtype_kind(dtype)
-    if type(value) is int and NDP_KIND_UINT <= kind <= NDP_KIND_INT and dtype.lanes == 1:
-        return asarray(value, dtype=dtype_object(dtype))
-    return asarray(value, dtype="float64") if type(value) is int and kind > NDP_KIND_INT else value
+    if dtype.lanes > 1 or kind == NDP_KIND_OPAQUE:
+        return value
+    if kind == NDP_KIND_BOOL:
+        return int(value != 0)
+    if kind >= NDP_KIND_FLOAT:
+        limit = int(sys.float_info.max) if saturate else abs(value)
+        return as_double_for(max(-limit, min(value, limit)), dtype)
+    low = -(<object>1 << dtype.bits - 1) if kind == NDP_KIND_INT else 0
+    count = <object>1 << dtype.bits
+    if saturate:
+        value = max(low, min(value, low + count - 1))
+    elif wraps:
+        value = (value - low) % count + low
+    return asarray(value, dtype=dtype_object(dtype))
 
 
 def copyto(dst, src, *, casting="same_kind", saturate=False):
@@ -84,7 +96,8 @@ def copyto(dst, src, *, casting="same_kind", saturate=False):
         if type(src) is int or type(src) is float or type(src) is complex:
             if rule >= 2 and ndp_dtype_kind(target.array.tensor.dtype) >= NDP_KIND_FLOAT:
                 rule = max(rule, 3)
-            src = weak_scalar(src, target.array.tensor.dtype)
+            if type(src) is int:
+                src = integer_for(src, target.array.tensor.dtype, saturate, rule == 4)
         origin.object = <PyObject *>src
         ndpy_read_source(&origin, ndpy_reader_of(Py_TYPE(src)), &source)
         if origin.unresolved:
@@ -100,7 +113,7 @@ def copyto(dst, src, *, casting="same_kind", saturate=False):
 
 
 def set_num_threads(count, /):
-    """Sets the most threads that one copy or cast may use."""
+    """Sets the most threads that one copy, cast or kernel's parallel loop may use."""
     cdef ndp_error error
     check(ndp_set_num_threads(parse_integer(count, "count"), &error), &error)
 

@@ -50,8 +50,8 @@ cdef int apply_options(ndp_spec *spec, options) except -1:
 
 
 cdef object new_array(shape, dtype, device, options, dim_order, dynamism, align, bint zeroed,
-                      NDArray like):
-    """Arguments override the options, and those override `like` or the defaults."""
+                      tuple like):
+    """Arguments override the options, and those override `like`, a layout_of, or the defaults."""
     cdef ndp_spec spec
     cdef ndp_array *array
     cdef int64_t extents[NDP_MAX_DIMS]
@@ -59,8 +59,8 @@ cdef object new_array(shape, dtype, device, options, dim_order, dynamism, align,
     memset(&spec, 0, sizeof(spec))
     spec.ndim = parse_integers(shape, "shape", extents)
     spec.shape = extents
-    spec.dtype = FLOAT32 if like is None else like.array.tensor.dtype
-    spec.device = NDP_CPU if like is None else like.array.tensor.device
+    spec.dtype = FLOAT32 if like is None else parse_dtype(like[1])
+    spec.device = NDP_CPU if like is None else parse_device(like[2])
     if options is not None:
         apply_options(&spec, options)
     if dtype is not None:
@@ -119,24 +119,47 @@ def full(shape, fill_value, dtype=None, *, device=None, options=None, dim_order=
                   fill_value)
 
 
-cdef object new_like(x, dtype, device, options, dim_order, dynamism, align, bint zeroed):
+cdef tuple layout_of(x):
+    """The shape, dtype, device and, if it is dense, dim order of anything that asarray() takes."""
     cdef ndp_loan loan
-    cdef ndpy_needs needs
-    # Only the layout is read, so gradients are no concern.
+    cdef uint8_t order[NDP_MAX_DIMS]
+    cdef Nest nest
+    cdef const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x))
+    # No value is read, so gradients are no concern.
     cdef ndpy_source source = ndpy_source(
         <PyObject *>x, "x", NDPY_INTERFACES | NDPY_VALUES | NDPY_CAPSULES | NDPY_ALLOW_GRAD, NULL,
         False)
-    cdef NDArray like
-    parse_needs(&needs, None, None, None, None, False)
-    ndpy_read_source(&source, ndpy_reader_of(Py_TYPE(x)), &loan)
-    try:
-        ndpy_satisfy(&loan, &needs, &source)
-        like = x if type(x) is NDArray else ndpy_wrap_loan(&loan)
-    finally:
-        ndpy_loan_end(&loan)
-    if dim_order is None and ndp_is_dense(like.array):
-        dim_order = like.dim_order
-    return new_array(like.shape, dtype, device, options, dim_order, dynamism, align, zeroed, like)
+    ndpy_read_source(&source, reader, &loan)
+    ndpy_loan_end(&loan)
+    if source.unresolved and reader.framework.resolve == array_of_values:
+        nest = measure_values(x)
+        return integers_tuple(nest.ndim, nest.shape), dtype_object(nest.dtype()), cpu_device, None
+    if source.unresolved:
+        found = axes(x)
+        return x.shape, found.dtype, found.device, getattr(x, "dim_order", lambda: None)()
+    shape = integers_tuple(loan.array.tensor.ndim, loan.shape)
+    ndp_dim_order(&loan.array, order)
+    dim_order = x.dim_order if type(x) is NDArray else [order[i] for i in range(len(shape))]
+    return (shape, dtype_object(loan.array.tensor.dtype), device_object(loan.array.tensor.device),
+            dim_order if ndp_is_dense(&loan.array) else None)
+
+
+cdef object new_like(x, dtype, device, options, dim_order, dynamism, align, bint zeroed):
+    like = layout_of(x)
+    return new_array(like[0], dtype, device, options, like[3] if dim_order is None else dim_order,
+                     dynamism, align, zeroed, like)
+
+
+cdef NDArray array_for(const ndpy_needs *needs, shape, DLDataType dtype, dim_order):
+    """A host array for a `resolve` to fill. `dim_order` holds unless the needs name an order."""
+    if needs.order:
+        dim_order = range(len(shape))[::-1 if needs.order == ord("F") else 1]
+    cdef Layout layout = Layout(shape, dtype_object(dtype), None, dim_order, "bounded")
+    cdef ndp_array *array
+    layout.spec.alignment = max(needs.alignment, needs.target.alignment)
+    layout.spec.flags = NDP_F_PADDED if dtype.bits < 8 and dtype.lanes == 1 else 0
+    ndpy_allocate(&layout.spec, &array)
+    return ndpy_wrap_new(array)
 
 
 def empty_like(x, /, dtype=None, *, device=None, options=None, dim_order=None, dynamism="bounded",

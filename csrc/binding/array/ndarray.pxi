@@ -172,7 +172,7 @@ cdef class NDArray:
 
     def tolist(self):
         """The values, as nested lists of Python numbers."""
-        return python_values(self).tolist()
+        return nested_lists(python_values(self))
 
     def item(self):
         """The only element, as a Python number."""
@@ -201,6 +201,15 @@ cdef class NDArray:
 
     def __float__(self):
         return float(self.item())
+
+    def __complex__(self):
+        return complex(self.item())
+
+    def __eq__(self, other):
+        return equals_number(self, other)
+
+    def __hash__(self):
+        return object.__hash__(self)
 
     def __repr__(self):
         return array_repr(self)

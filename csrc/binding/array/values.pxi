@@ -43,6 +43,31 @@ cdef object python_values(NDArray array):
     return convert(array, "numpy")
 
 
+cdef object nested_lists(values):
+    """NumPy's tolist, in pieces, so that a long one answers Ctrl-C."""
+    cdef int64_t piece = 1 << 16, size = values.size
+    if size <= piece:
+        return values.tolist()
+    cdef int64_t rows = piece // (size // len(values))
+    lists = []
+    for start in range(0, len(values), max(rows, 1)):
+        PyErr_CheckSignals()
+        lists += values[start:start + rows].tolist() if rows else [nested_lists(values[start])]
+    return lists
+
+
+cdef object equals_number(NDArray array, other):
+    """Another library's scalar or array is left to compare itself, and all else is by identity."""
+    from numbers import Number
+    if not isinstance(other, Number) or hasattr(other, "__array__"):
+        return NotImplemented
+    if array.array.size != 1 or array.array.tensor.dtype.lanes != 1:
+        raise TypeError(
+            f"only an array of one number can be compared with a number, and this is {array.dtype} "
+            f"of shape {array.shape}; convert() it to a framework")
+    return array.item() == other
+
+
 cdef object printable_values(NDArray array):
     cdef DLDataType dtype = array.array.tensor.dtype
     if not array.has_storage or not ndp_device_has(array.array.tensor.device, NDP_HOST_READABLE):

@@ -90,6 +90,9 @@ cdef extern from "core/array.h" nogil:
     bint ndp_device_parse(const char *name, size_t length, DLDevice *out)
 
     void ndp_loan_init(ndp_loan *loan)
+    ndp_status ndp_loan_describe(ndp_loan *loan, const DLTensor *tensor, uint32_t flags,
+                                 ndp_error *error)
+    void ndp_dim_order(const ndp_array *array, uint8_t *order)
     ndp_status ndp_array_from_loan(ndp_loan *loan, ndp_array **out, ndp_error *error)
     int64_t ndp_array_bits(const ndp_array *array)
     ndp_status ndp_check_has_storage(const ndp_array *array, const char *name, ndp_error *error)
@@ -149,7 +152,7 @@ cdef extern from "copy/copy.h" nogil:
     enum:
         NDP_COPY_CHECK_RANGE
     ctypedef enum ndp_casting:
-        NDP_CASTING_NO
+        NDP_CASTING_NO, NDP_CASTING_SAFE
     bint ndp_can_cast(DLDataType source, DLDataType target, ndp_casting casting)
     int ndp_get_num_threads()
     ndp_status ndp_set_num_threads(int64_t count, ndp_error *error)

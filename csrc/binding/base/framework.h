@@ -9,6 +9,23 @@
 
 typedef struct ndpy_framework ndpy_framework;
 
+typedef enum ndpy_copy_rule {
+    NDPY_COPY_IF_NEEDED,
+    NDPY_COPY_ALWAYS,
+    NDPY_COPY_NEVER
+} ndpy_copy_rule;
+
+/* What an exchange asks for. Apart from the target, zero asks for nothing. */
+typedef struct ndpy_needs {
+    const ndpy_framework *target;
+    DLDataType dtype; /* 0 lanes: as it is */
+    DLDevice device;
+    bool has_device, assume_writable, packed;
+    char order; /* 'C', 'F' or 0 */
+    ndpy_copy_rule copy;
+    size_t alignment;
+} ndpy_needs;
+
 /* A reader's traits. */
 enum {
     NDPY_ALWAYS_ON_CPU = 1, /* so a call may skip what ndpy_read does about devices */
@@ -52,9 +69,9 @@ struct ndpy_framework {
     int (*claims)(const ndpy_framework *self, PyObject *type, ndpy_reader **out);
 
     /* For an object that was NDPY_UNRESOLVED: a tuple of why and what to pass instead; and
-       a new array of its values. `wanted` has 0 lanes if any dtype will do. */
+       a new array of its values, which should meet the needs so that it is the only copy. */
     PyObject *(*why_unresolved)(PyObject *x);
-    PyObject *(*resolve)(PyObject *x, DLDataType wanted);
+    PyObject *(*resolve)(PyObject *x, const ndpy_needs *needs);
 
     /* Its array on a loan that it accepts, which the caller still ends. NULL means an NDArray. */
     PyObject *(*write)(const ndpy_framework *self, ndp_loan *loan);

@@ -8,6 +8,18 @@ cdef extern from "binding/base/framework.h":
         NDPY_ACCEPTS_UNALIGNED, NDPY_ACCEPTS_PADDED, NDPY_ACCEPTS_PACKED, NDPY_ACCEPTS_DEVICES
         NDPY_ACCEPTS_PINNED, NDPY_ACCEPTS_ALL, NDPY_IMMUTABLE
     ctypedef struct ndpy_framework
+    ctypedef enum ndpy_copy_rule:
+        NDPY_COPY_IF_NEEDED, NDPY_COPY_ALWAYS, NDPY_COPY_NEVER
+    ctypedef struct ndpy_needs:
+        const ndpy_framework *target
+        DLDataType dtype
+        DLDevice device
+        bint has_device
+        bint assume_writable
+        bint packed
+        char order
+        ndpy_copy_rule copy
+        size_t alignment
     ctypedef struct ndpy_reader:
         ndpy_framework *framework
         int (*read)(object, ndp_loan *, unsigned, PyObject *, const ndpy_reader *) except -1
@@ -18,7 +30,7 @@ cdef extern from "binding/base/framework.h":
         const char *title
         int (*claims)(const ndpy_framework *, object, ndpy_reader **) except -1
         object (*why_unresolved)(object)
-        object (*resolve)(object, DLDataType)
+        object (*resolve)(object, const ndpy_needs *)
         object (*write)(const ndpy_framework *, ndp_loan *)
         int (*check_dtype)(const ndpy_framework *, DLDataType) except -1
         uint32_t accepts
@@ -37,6 +49,7 @@ cdef extern from "binding/base/framework.h":
         ndpy_framework *next
     ndpy_framework *ndpy_frameworks
     ndpy_framework ndpy_own_framework
+    ndpy_reader ndpy_own_reader
     ndpy_framework *ndpy_framework_named(object name)
 
 

@@ -21,7 +21,8 @@ enum {
     NDPY_CAPSULES = 4,      /* also take a raw capsule; see ndpy_capsule_commit */
     NDPY_IMPORTING = 8,     /* the loan is to become an NDArray */
     NDPY_REFUSE_DUALS = 16, /* fail on a tensor that has a forward-mode tangent */
-    NDPY_VALUES = 32        /* numbers and sequences are NDPY_UNRESOLVED */
+    NDPY_VALUES = 32,       /* numbers and sequences are NDPY_UNRESOLVED */
+    NDPY_SCALARS = 1 << 10  /* a library's scalar is lent as it is, for copying at once */
 };
 
 /* The binding's owner flags. */

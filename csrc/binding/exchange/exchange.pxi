@@ -1,18 +1,6 @@
 # The exchange as Cython sees it, and its errors.
 
 cdef extern from "binding/exchange/satisfy.h":
-    ctypedef enum ndpy_copy_rule:
-        NDPY_COPY_IF_NEEDED, NDPY_COPY_ALWAYS, NDPY_COPY_NEVER
-    ctypedef struct ndpy_needs:
-        const ndpy_framework *target
-        DLDataType dtype
-        DLDevice device
-        bint has_device
-        bint assume_writable
-        bint packed
-        char order
-        ndpy_copy_rule copy
-        size_t alignment
     ctypedef struct ndpy_source:
         PyObject *object
         const char *name
@@ -27,6 +15,7 @@ cdef extern from "binding/exchange/satisfy.h":
                   ndp_loan *loan) except -1
     int ndpy_read_source(ndpy_source *source, const ndpy_reader *reader, ndp_loan *loan) except -1
     const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs)
+    int ndpy_check_implicit_cast(DLDataType source, DLDataType target) except -1
     int ndpy_refuse_copy(const char *reason) except -1
     int ndpy_satisfy(ndp_loan *loan, const ndpy_needs *needs, const ndpy_source *source) except -1
     object ndpy_deliver(ndp_array *array, const ndpy_framework *target)

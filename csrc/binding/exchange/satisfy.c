@@ -108,8 +108,7 @@ static inline int prepare(ndp_array *array, const ndpy_needs *needs) {
 
 /* ---- The ways to copy. Each ends the loan, and starts it again on the copy. ---- */
 
-/* The rule of a dtype= argument. */
-static int check_implicit_cast(DLDataType from, DLDataType to) {
+int ndpy_check_implicit_cast(DLDataType from, DLDataType to) {
     const ndp_kind source = ndp_dtype_kind(from), target = ndp_dtype_kind(to);
     const bool integers = target == NDP_KIND_UINT && source == NDP_KIND_INT;
     if (target >= source || integers) return 0;
@@ -157,7 +156,7 @@ static int copy_with_engine(ndp_loan *loan, const ndpy_needs *needs) {
 
 static int copy_by_resolving(ndp_loan *loan, const ndpy_needs *needs, const ndpy_source *source,
                              const ndpy_framework *framework) {
-    PyObject *resolved = framework->resolve(source->object, needs->dtype);
+    PyObject *resolved = framework->resolve(source->object, needs);
     const ndpy_reader *reader = resolved ? ndpy_reader_of(Py_TYPE(resolved)) : NULL;
     const int outcome =
         reader ? ndpy_read(resolved, reader, source->mode, source->stream, loan) : NDPY_FAILED;
@@ -195,7 +194,8 @@ static __attribute__((noinline)) int copy_or_refuse(ndp_loan *loan, const ndpy_n
                                                     const ndpy_source *source,
                                                     const ndpy_framework *lazy, const char *why) {
     const DLDataType *dtype = &loan->array.tensor.dtype;
-    if (!lazy && needs->dtype.lanes && check_implicit_cast(*dtype, needs->dtype) < 0) return -1;
+    if (!lazy && needs->dtype.lanes && ndpy_check_implicit_cast(*dtype, needs->dtype) < 0)
+        return -1;
     if (needs->copy == NDPY_COPY_NEVER) return ndpy_refuse_copy(why);
 
     bool done = false;
@@ -203,7 +203,7 @@ static __attribute__((noinline)) int copy_or_refuse(ndp_loan *loan, const ndpy_n
         if ((lazy ? copy_by_resolving(loan, needs, source, lazy)
                   : copy_by_producer(loan, needs, source->object)) < 0 ||
             prepare(&loan->array, needs) < 0 ||
-            (needs->dtype.lanes && check_implicit_cast(*dtype, needs->dtype) < 0))
+            (needs->dtype.lanes && ndpy_check_implicit_cast(*dtype, needs->dtype) < 0))
             return -1;
         /* What the source resolved to is kept only if it is as good as a copy of ours. */
         ndpy_needs as_a_copy = *needs;

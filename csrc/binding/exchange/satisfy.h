@@ -5,23 +5,6 @@
 
 #include "binding/exchange/read.h"
 
-typedef enum ndpy_copy_rule {
-    NDPY_COPY_IF_NEEDED,
-    NDPY_COPY_ALWAYS,
-    NDPY_COPY_NEVER
-} ndpy_copy_rule;
-
-/* Apart from the target, zero asks for nothing. */
-typedef struct ndpy_needs {
-    const ndpy_framework *target;
-    DLDataType dtype; /* 0 lanes: as it is */
-    DLDevice device;
-    bool has_device, assume_writable, packed;
-    char order; /* 'C', 'F' or 0 */
-    ndpy_copy_rule copy;
-    size_t alignment;
-} ndpy_needs;
-
 /* An object that an exchange reads. */
 typedef struct ndpy_source {
     PyObject *object; /* must outlast the loan */
@@ -47,6 +30,9 @@ extern void (*_Atomic ndpy_copy_observer)(const ndp_array *copy, const char *rea
 
 /* Why the loan cannot be shared as it is, or NULL. A %s in it stands for the target's title. */
 const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs);
+
+/* The rule of a dtype= argument. Fails with TypeError. */
+int ndpy_check_implicit_cast(DLDataType from, DLDataType to);
 
 /* Raises CopyRequiredError. */
 int ndpy_refuse_copy(const char *reason);

@@ -5,6 +5,8 @@
 
 cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, Py_TYPE, PyObject, PyTypeObject
@@ -49,6 +51,7 @@ include "../array/copies.pxi"
 include "../array/pickling.pxi"
 include "../array/axes.pxi"
 include "../array/factories.pxi"
+include "../array/sequences.pxi"
 include "../ops/declarations.pxi"
 include "../ops/keys.pxi"
 include "../ops/schema.pxi"
@@ -58,7 +61,6 @@ include "../ops/profile.pxi"
 include "../ops/allocator.pxi"
 include "../ops/operators.pxi"
 include "../ops/foreign.pxi"
-include "../frameworks/generic/sequences.pxi"
 include "../frameworks/generic/registered.pxi"
 include "../frameworks/generic/generic.pxi"
 include "../frameworks/numpy/numpy.pxi"

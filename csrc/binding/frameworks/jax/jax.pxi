@@ -48,7 +48,7 @@ cdef object why_jax_unresolved(x):
     return "JAX cannot export 4-bit integers", "numpy.array(x)"
 
 
-cdef object resolve_jax(x, DLDataType wanted):
+cdef object resolve_jax(x, const ndpy_needs *needs):
     import numpy
     return numpy.array(x)
 

@@ -59,15 +59,22 @@ cdef int read_masked(x, ndp_loan *loan, unsigned mode, PyObject *stream,
 
 cdef int read_numpy_scalar(x, ndp_loan *loan, unsigned mode, PyObject *stream,
                            const ndpy_reader *reader) except -1:
-    return NDPY_UNRESOLVED if mode & NDPY_INTERFACES else NDPY_NOT_ARRAY
+    cdef size_t row = (<uintptr_t>reader - <uintptr_t>scalar_readers) // sizeof(ndpy_reader)
+    cdef DLTensor tensor
+    if not mode & NDPY_SCALARS:
+        return NDPY_UNRESOLVED if mode & NDPY_INTERFACES else NDPY_NOT_ARRAY
+    if row >= NDP_DTYPE_COUNT:
+        ndpy_dtype_from_numpy(x.dtype, &tensor.dtype)
+        return NDPY_NOT_ARRAY
+    # NumPy has the value of every scalar, ml_dtypes' too, follow the object's head.
+    memset(&tensor, 0, sizeof(tensor))
+    tensor.data, tensor.device, tensor.dtype = <PyObject *>x + 1, NDP_CPU, ndp_dtypes[row].dtype
+    ndp_loan_describe(loan, &tensor, NDP_F_PADDED if tensor.dtype.bits < 8 else 0, NULL)
+    return NDPY_READ
 
 
 cdef object why_scalar_unresolved(x):
     return "a NumPy scalar has no memory to share", "numpy.array(x)"
-
-
-cdef object resolve_numpy_scalar(x, DLDataType wanted):
-    return numpy_module().array(x)
 
 
 cdef object unreadable_axes(const ndpy_framework *framework, x):
@@ -81,18 +88,32 @@ cdef ndpy_reader ndarray_reader = ndpy_reader(
     &numpy_framework, ndpy_read_numpy, NDPY_ALWAYS_ON_CPU, 0)
 cdef ndpy_reader own_export_reader = ndpy_reader(&numpy_framework, read_any_producer, 0, 0)
 cdef ndpy_reader masked_reader = ndpy_reader(&near_arrays, read_masked, 0, 0)
-cdef ndpy_reader real_reader = ndpy_reader(&near_arrays, read_numpy_scalar, NDPY_MAY_BE_NUMBER, 0)
-cdef ndpy_reader bool_reader = ndpy_reader(&near_arrays, read_numpy_scalar, NDPY_IS_BOOL, 0)
-# Complex scalars convert to float, but by dropping a part.
-cdef ndpy_reader complex_reader = ndpy_reader(&near_arrays, read_numpy_scalar, 0, 0)
+# One for each dtype, and a last for the scalars that have none of ours.
+cdef ndpy_reader scalar_readers[NDP_DTYPE_COUNT + 1]
+cdef ndpy_reader long_complex_reader = ndpy_reader(
+    &near_arrays, read_numpy_scalar, NDPY_ALWAYS_ON_CPU, 0)
+
+
+cdef ndpy_reader *scalar_reader(cls) except NULL:
+    cdef DLDataType dtype
+    base = [base for base in cls.__mro__ if base.__module__ in ("numpy", "ml_dtypes")][0]
+    cdef bint known = parse_numpy_dtype(base, &dtype)
+    cdef int kind = ndp_dtype_kind(dtype) if known else NDP_KIND_FLOAT
+    cdef ndpy_reader *reader = &scalar_readers[ndp_dtype_id(dtype) if known else NDP_DTYPE_COUNT]
+    if not known and derives(cls, loaded("numpy", "complexfloating")):
+        return &long_complex_reader
+    reader.framework, reader.read = &near_arrays, read_numpy_scalar
+    # Complex scalars convert to float, but by dropping a part.
+    reader.traits = NDPY_ALWAYS_ON_CPU | (
+        NDPY_IS_BOOL if kind == NDP_KIND_BOOL
+        else 0 if kind == NDP_KIND_COMPLEX else NDPY_MAY_BE_NUMBER)
+    return reader
 
 
 cdef int numpy_claims(const ndpy_framework *framework, cls, ndpy_reader **out) except -1:
     ndarray = loaded("numpy", "ndarray")
     if derives(cls, loaded("numpy", "generic")):
-        out[0] = (&bool_reader if derives(cls, loaded("numpy", "bool"))
-                  else &complex_reader if derives(cls, loaded("numpy", "complexfloating"))
-                  else &real_reader)
+        out[0] = scalar_reader(cls)
     elif is_masked(cls):
         out[0] = &masked_reader
     elif derives(cls, ndarray):
@@ -108,7 +129,7 @@ cdef object describe_numpy_reader():
 near_arrays.title = "ndport"
 near_arrays.accepts = NDPY_ACCEPTS_ALL
 near_arrays.why_unresolved = why_scalar_unresolved
-near_arrays.resolve = resolve_numpy_scalar
+near_arrays.resolve = array_of_values
 near_arrays.axes = unreadable_axes
 
 numpy_framework.title = "NumPy"

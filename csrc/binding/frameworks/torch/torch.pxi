@@ -78,8 +78,36 @@ cdef object why_torch_unresolved(x):
     return torch_hooks().why_unresolved(x)
 
 
-cdef object resolve_torch(x, DLDataType wanted):
-    return torch_module().Tensor.clone(x)
+cdef int resolve_in_pieces(NDArray target, x) except -1:
+    """Each piece is resolved while it fits the cache, so the whole is never held twice."""
+    cdef ndp_loan loan
+    cdef int64_t piece = 1 << 15
+    tensor = torch_module().Tensor
+    if target.array.size <= piece:
+        resolved = tensor.clone(x)
+        read_in_place(resolved, "x", NDPY_ALLOW_GRAD, &loan)
+        try:
+            return ndpy_copy(target.array, &loan.array, NDP_COPY_CHECK_RANGE)
+        finally:
+            ndpy_loan_end(&loan)
+    axis = [axis for axis in target.dim_order if target.shape[axis] > 1][0]
+    step = max(1, target.shape[axis] * piece // target.array.size)
+    for start in range(0, target.shape[axis], step):
+        PyErr_CheckSignals()
+        index = (slice(None),) * axis + (slice(start, start + step),)
+        resolve_in_pieces(target[index], tensor.__getitem__(x, index))
+    return 0
+
+
+cdef object resolve_torch(x, const ndpy_needs *needs):
+    cdef DLDataType own = parse_dtype(x.dtype), dtype = needs.dtype if needs.dtype.lanes else own
+    clone_fits = ndp_dtype_equal(dtype, own) and not needs.order and needs.alignment <= 64
+    if clone_fits or dtype.bits < 8 or not x.is_cpu:
+        return torch_module().Tensor.clone(x)
+    ndpy_check_implicit_cast(own, dtype)
+    target = array_for(needs, x.shape, dtype, x.dim_order())
+    resolve_in_pieces(target, x)
+    return target
 
 
 # For the check of the quick routes in modes.c, which ndport/_frameworks/torch/modes.py makes.
