@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 PYTHON_FREE = ("core", "copy", "cuda", "dispatch")
-FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-fno-plt", "-pthread", "-Wall", "-Wextra"]
+FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
+if sysconfig.get_platform().startswith("linux"):
+    FLAGS.append("-fno-plt")
 # Python's own flags turn on -fwrapv, which keeps loops from being vectorised.
 HANDWRITTEN_FLAGS = ["-O3", "-fno-wrapv"]
 GENERATED_FLAGS = ["-O2", "-fno-strict-aliasing"]

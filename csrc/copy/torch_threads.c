@@ -3,6 +3,7 @@
 #endif
 #include "copy/torch_threads.h"
 
+#ifdef __linux__
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
@@ -122,3 +123,17 @@ void ndp_torch_threads_before_fork(void) {
 }
 
 void ndp_torch_threads_forget(void) { state = FORBIDDEN; }
+
+#else
+/* Nothing here tells whether the process was forked, so torch's threads are left alone. */
+int ndp_torch_threads_spinning(void) { return 0; }
+
+void ndp_torch_threads_run(void (*work)(int seat), int threads) {
+    (void)threads;
+    work(0);
+}
+
+void ndp_torch_threads_before_fork(void) {}
+
+void ndp_torch_threads_forget(void) {}
+#endif

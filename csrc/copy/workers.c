@@ -5,14 +5,15 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "copy/clock.h"
 #include "copy/loops.h"
 #include "copy/pool.h"
+#include "copy/semaphore.h"
 
 enum {
     AWAKE_NS = 250000,  /* how long a worker waits for the next job before it sleeps */
@@ -20,11 +21,6 @@ enum {
     RECENT_NS = 100000, /* how long the caller's affinity is taken to stay as it is */
     PATIENCE_NS = 50000 /* how long the caller waits for the last piece before it sleeps */
 };
-
-/* The system refuses a mask that cannot name every CPU that it supports. */
-typedef struct cpu_mask {
-    cpu_set_t sets[8];
-} cpu_mask;
 
 /* One word says all about the latest job, so that a worker joins it in one step. */
 typedef struct offer {
@@ -36,7 +32,7 @@ enum { OPEN = 1 << 15 };
 
 typedef struct seat {
     _Alignas(NDP_LINE) atomic_bool asleep; /* whoever clears it owes the semaphore a post */
-    sem_t wake;
+    ndp_semaphore wake;
     pthread_t thread;
 } seat;
 
@@ -47,13 +43,12 @@ static struct {
     _Alignas(NDP_LINE) int started, placed, caller_cpu;
     int64_t placed_at;
     int64_t last_job; /* when it ended */
-    cpu_mask place;   /* where the first `placed` workers may run */
     seat seats[NDP_MAX_THREADS];
 } pool;
 
 static void wake(int index) {
     seat *seat = &pool.seats[index];
-    if (seat->asleep && atomic_exchange(&seat->asleep, false)) sem_post(&seat->wake);
+    if (seat->asleep && atomic_exchange(&seat->asleep, false)) ndp_semaphore_post(&seat->wake);
 }
 
 /* Each wakes two more, so that the caller does not pay for them all. */
@@ -76,7 +71,7 @@ static void sleep_while_unchanged(int index, offer seen) {
     const offer now = pool.offer;
     const bool changed = now.number != seen.number || (index == 0 && now.working == 0);
     if (changed && atomic_exchange(&seat->asleep, false)) return;
-    while (sem_wait(&seat->wake) != 0) continue; /* a signal interrupted it */
+    ndp_semaphore_wait(&seat->wake);
 }
 
 /* The first offer after job `number` that has this seat in it, or that ends the workers. */
@@ -111,7 +106,9 @@ static int subtract_working(int amount) {
 }
 
 static void *serve(void *own) {
+#ifdef __linux__
     pthread_setname_np(pthread_self(), "ndport-worker");
+#endif
     const int index = (int)((seat *)own - pool.seats);
     offer seen = pool.offer;
     for (; seen.threads; seen = wait_for_offer(index, seen.number)) {
@@ -131,14 +128,20 @@ static void start_workers(int count) {
     const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL}; /* for a crash reporter to see */
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-    if (pool.started == 0) sem_init(&pool.seats[0].wake, 0, 0);
+    if (pool.started == 0) ndp_semaphore_init(&pool.seats[0].wake);
     for (; pool.started < count; pool.started++) {
         seat *seat = &pool.seats[pool.started + 1];
-        sem_init(&seat->wake, 0, 0);
+        ndp_semaphore_init(&seat->wake);
         if (pthread_create(&seat->thread, NULL, serve, seat) != 0) break;
     }
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
+
+#ifdef __linux__
+/* The system refuses a mask that cannot name every CPU that it supports. */
+typedef struct cpu_mask {
+    cpu_set_t sets[8];
+} cpu_mask;
 
 int ndp_count_cpus(void) {
     cpu_mask mask;
@@ -146,19 +149,10 @@ int ndp_count_cpus(void) {
     return CPU_COUNT_S(sizeof mask, mask.sets);
 }
 
-int ndp_recent_cpu_count(void) {
-    static _Thread_local struct {
-        int count;
-        int64_t time;
-    } last;
-    const int64_t now = ndp_now();
-    if (!last.count || now - last.time > RECENT_NS) last.count = ndp_count_cpus(), last.time = now;
-    return last.count;
-}
-
 /* Lets the workers run wherever the caller may, except where it is now. In a virtual machine Linux
    often wakes a thread on its waker's CPU while others idle, and leaves it there. */
 static void place_workers(void) {
+    static cpu_mask place; /* where the first `placed` workers may run */
     const int here = sched_getcpu();
     const int64_t now = ndp_now();
     if (pool.placed == pool.started && here == pool.caller_cpu && now - pool.placed_at < RECENT_NS)
@@ -168,12 +162,30 @@ static void place_workers(void) {
     cpu_mask mask;
     if (here < 0 || sched_getaffinity(0, sizeof mask, mask.sets) != 0) return;
     if (CPU_COUNT_S(sizeof mask, mask.sets) > 1) CPU_CLR_S((size_t)here, sizeof mask, mask.sets);
-    if (memcmp(&mask, &pool.place, sizeof mask) != 0) {
-        pool.place = mask;
+    if (memcmp(&mask, &place, sizeof mask) != 0) {
+        place = mask;
         pool.placed = 0;
     }
     while (pool.placed < pool.started)
         pthread_setaffinity_np(pool.seats[++pool.placed].thread, sizeof mask, mask.sets);
+}
+#else
+int ndp_count_cpus(void) {
+    const long count = sysconf(_SC_NPROCESSORS_ONLN);
+    return count > 0 ? (int)count : 1;
+}
+
+static void place_workers(void) {}
+#endif
+
+int ndp_recent_cpu_count(void) {
+    static _Thread_local struct {
+        int count;
+        int64_t time;
+    } last;
+    const int64_t now = ndp_now();
+    if (!last.count || now - last.time > RECENT_NS) last.count = ndp_count_cpus(), last.time = now;
+    return last.count;
 }
 
 static void make_offer(int threads) {

@@ -88,6 +88,8 @@ static bool is_cut_short(const char *path, uint64_t size) {
         head.e_ident[EI_CLASS] == ELFCLASS64)
         cut = head.e_shoff + (uint64_t)head.e_shnum * head.e_shentsize > size;
     fclose(file);
+#else
+    (void)path, (void)size;
 #endif
     return cut;
 }

@@ -5,8 +5,9 @@
 #ifndef NDP_BINDING_BASE_ERRORS_H
 #define NDP_BINDING_BASE_ERRORS_H
 
+#include <Python.h> /* before any system header, as it chooses what those declare */
+
 #include "core/error.h"
-#include <Python.h>
 
 extern PyObject *ndpy_copy_required_error;
 
