@@ -18,7 +18,7 @@ from compiling import ROOT, WARNINGS, compile_c
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # Commands that install ndport or run these tests. .ci/run runs them.
-OUTER = re.compile(r"pip install|pytest|make -C|ruff check|benchmarks/run\.py")
+OUTER = re.compile(r"pip install|pytest|make -C|ruff check|benchmarks/run\.py|run_on_gpu")
 
 
 def blocks(page, *languages):

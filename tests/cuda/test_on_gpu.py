@@ -1,6 +1,7 @@
 """Real torch, CuPy and JAX on a real GPU."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -184,3 +185,116 @@ def test_pinned_transfers_are_captured_and_replayed():
     graph.replay()
     torch.cuda.synchronize()
     assert result.sum() == 6 * SIZE
+
+
+def test_a_copy_is_captured_on_a_blocking_stream(cupy):
+    source, destination = nd.ones(SIZE, device="cuda:0"), nd.zeros(SIZE, device="cuda:0")
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream() as stream, nd.use_stream(stream, "cuda:0"):
+        stream.begin_capture()
+        try:
+            nd.copyto(destination, source)
+            with pytest.raises(RuntimeError, match="use_stream"):
+                source.__dlpack__(stream=2)
+        finally:
+            graph = stream.end_capture()
+        graph.launch(stream)
+        stream.synchronize()
+    assert np.asarray(nd.asarray(destination, device="cpu")).sum() == SIZE
+
+
+def test_a_slow_copy_with_managed_memory_has_finished_when_it_returns():
+    managed = nd.zeros(SIZE, device="cuda_managed")
+    earlier_view = np.asarray(managed)
+    nd.copyto(managed, slow_array()[0])
+    assert earlier_view.sum() == SIZE
+
+
+def test_our_memory_outlasts_a_slow_copy_from_it():
+    stream = torch.cuda.Stream()
+    with nd.use_stream(stream, "cuda:0"):
+        source, destination = nd.full(SIZE, 2.0, device="cuda:0"), nd.empty(SIZE, device="cuda:0")
+        slow_ones(stream)
+        nd.copyto(destination, source)
+    del source
+    for _ in range(20):
+        nd.zeros(SIZE, device="cuda:0")  # which could take its place
+    assert np.asarray(nd.asarray(destination, device="cpu")).sum() == 2 * SIZE
+
+
+def test_a_torch_tensor_is_not_held_for_work_on_its_own_stream():
+    destination, before = torch.empty(SIZE, device="cuda"), torch.cuda.memory_allocated()
+    source = slow_ones(torch.cuda.current_stream())
+    nd.copyto(destination, source)
+    del source
+    assert torch.cuda.memory_allocated() <= before
+    assert destination.sum() == SIZE
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_pinned_memory_is_waited_for_on_the_current_gpu():
+    pinned = torch.zeros(SIZE).pin_memory()
+    interface = {"version": 3, "shape": (SIZE,), "typestr": "<f4", "stream": 1}
+    interface["data"] = pinned.data_ptr(), False
+    with torch.cuda.device(1):
+        pinned.copy_(slow_ones(torch.cuda.default_stream()), non_blocking=True)
+        array = nd.asarray(SimpleNamespace(__cuda_array_interface__=interface))
+        assert np.asarray(array).sum() == SIZE
+
+
+def test_torch_starts_cuda_when_its_first_tensor_is_ours(run_python):
+    run_python("""
+        import torch, ndport as nd
+        tensor = nd.convert(nd.ones(4, device="cuda:0"), "torch")
+        assert torch.cuda.is_initialized()
+        assert (tensor + 1).sum().item() == 8
+    """)
+
+
+@pytest.mark.parametrize("kernel", ["native", "python"])
+def test_an_operator_runs_in_a_loop_under_reduce_overhead(demo, kernel):
+    op = demo.rms_norm
+    if kernel == "python":
+        library = nd.Library("graph_trees")
+        op = library.define("norm(Tensor{T [m, n]} x, Tensor{T [n]} weight) -> Tensor{T [m, n]}")
+        library.impl("norm", "CUDA", lambda *xs: reference(*(nd.convert(x, "torch") for x in xs)))
+    op.register_torch()
+    step = torch.compile(lambda x, w: op(x * 2, w), mode="reduce-overhead", fullgraph=True)
+    weight = torch.randn(256, device="cuda")
+    for _ in range(4):
+        x = torch.randn(8, 256, device="cuda")
+        y = step(x, weight)  # the last result is still alive when the next call starts
+        torch.testing.assert_close(y, reference(x * 2, weight))
+
+
+@pytest.mark.parametrize("use", ["copy", "operator"])
+def test_a_jax_array_can_be_donated_as_soon_as_a_call_returns(demo, jax, use):
+    step = jax.jit(lambda x: x + 1, donate_argnums=0)
+    state, weight = step(jax.numpy.zeros((4096, 4096))), jax.numpy.ones(4096)
+    snapshot = nd.empty(state.shape, device="cuda:0")
+    for _ in range(100):
+        nd.copyto(snapshot, state if use == "copy" else demo.rms_norm(state, weight))
+        donated, state = state, step(state)
+        assert donated.is_deleted()
+    seen = np.asarray(nd.asarray(snapshot, device="cpu"))
+    np.testing.assert_allclose(seen, 100 if use == "copy" else 1, rtol=1e-4)
+    assert state[0, 0] == 101
+
+
+@pytest.mark.parametrize("owner", ["ndport", "jax"])
+def test_donating_an_import_leaves_read_only_memory_alone(jax, owner):
+    if owner == "jax":
+        readonly = nd.asarray(jax.numpy.ones(SIZE))
+    else:
+        readonly = nd.ones(SIZE, device="cuda:0").broadcast_to((1, SIZE))
+    assert readonly.readonly
+    result = jax.jit(lambda x: x + 1, donate_argnums=0)(nd.convert(readonly, "jax"))
+    assert np.asarray(result).sum() == 2 * SIZE
+    assert np.asarray(nd.asarray(readonly, device="cpu")).sum() == SIZE
+
+
+def test_four_bit_data_reaches_jax_by_the_host(jax):
+    array = nd.ones(4, "float4_e2m1fn", device="cuda:0")
+    with pytest.raises(BufferError, match="device='cpu'"):
+        nd.convert(array, "jax")
+    assert nd.convert(nd.asarray(array, device="cpu"), "jax").tolist() == [1] * 4
