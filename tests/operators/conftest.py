@@ -1,6 +1,7 @@
 """Compiled kernel libraries, and a Python library that is closed after each test."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,9 @@ def compile_library(tmp_path_factory):
         for file, source in zip(files, sources, strict=True):
             file.write_text(source)
         path = path or folder / "library.so"
-        flags = ["-shared", "-fPIC", "-pthread", "-Wl,--no-undefined", "-Wall", "-Werror"]
+        flags = ["-shared", "-fPIC", "-pthread", "-Wall", "-Werror"]
+        if sys.platform == "linux":  # macOS's linker does so unasked
+            flags.append("-Wl,--no-undefined")
         subprocess.run(["cc", *flags, "-I", nd.get_include(), *files, "-o", path], check=True)
         return path
 

@@ -13,6 +13,7 @@ import gc
 import os
 import resource
 import signal
+import sys
 import tempfile
 import threading
 import traceback
@@ -51,7 +52,8 @@ def _serve(connection: Connection, schemas: dict[int, Schema]) -> None:
 
 def _be_child(connection: Connection, schemas: dict[int, Schema], log: int) -> NoReturn:
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         gc.freeze()  # a finalizer of the parent's garbage may wait for a thread that is not here
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
