@@ -180,6 +180,7 @@ def test_array_protocol_takes_dtype_and_copy():
     not hasattr(ctypes.CDLL(None), "mallinfo2") or "t" in sys.abiflags,
     reason="needs glibc's counters, and an interpreter whose objects can share our allocation",
 )
+@pytest.mark.counts_memory
 def test_an_import_is_one_allocation_of_at_most_256_bytes(run_python):
     code = """
         import ctypes, sys, numpy as np, ndport as nd

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import ndport as nd
+from building import CountingCompiler
 from compiling import WARNINGS, compile_c
-from kernels.building import CountingCompiler
 
 
 @pytest.fixture(scope="module", autouse=True)

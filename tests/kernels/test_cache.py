@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import ndport as nd
-from kernels.building import (
+from building import (
     ANSWER,
     BUILD_SEVEN,
     EMPTY_LIBRARY,

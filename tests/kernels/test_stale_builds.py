@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import ndport as nd
-from kernels.building import ANSWER, EMPTY_LIBRARY, INCLUDES_VALUE, answer, write
+from building import ANSWER, EMPTY_LIBRARY, INCLUDES_VALUE, answer, write
 from ndport._build import build
 
 pytestmark = pytest.mark.usefixtures("cache")

@@ -83,6 +83,7 @@ SLOW = {
 }
 
 
+@pytest.mark.counts_memory
 @pytest.mark.parametrize("route", QUICK | SLOW)
 def test_a_route_leaves_nothing_behind(route, monkeypatch):
     monkeypatch.setattr(native, "receive", refuse, raising=False)

@@ -67,6 +67,7 @@ def test_arguments_outlive_their_list_and_cannot_be_moved(library):
     growable.resize(1 << 20)
 
 
+@pytest.mark.counts_memory
 def test_calls_leave_nothing_behind_however_they_end(library):
     source, array = np.zeros(4, "float32"), nd.zeros(4)
     good, bad = WithCapsule(partial(native.produce, 4)), WithTable(partial(native.produce, -1))

@@ -191,6 +191,7 @@ SLOW = {
 }
 
 
+@pytest.mark.counts_memory
 @pytest.mark.parametrize("route", QUICK | SLOW)
 def test_a_route_leaves_nothing_behind(route):
     assert drift((QUICK | SLOW)[route], MILLION if route in QUICK else FEWER, *WATCHED) == {}

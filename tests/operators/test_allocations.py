@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 SCRIPT = """
     import ctypes, itertools, json, numpy, torch, ndport as nd
 
@@ -31,6 +33,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.counts_memory
 def test_no_heap_allocation(compile_library, native_path, run_python):
     counter = compile_library(Path(__file__).with_name("count_allocations.c").read_text())
     variables = {"LD_PRELOAD": str(counter), "PYTHONMALLOC": "malloc", "NDPORT_SAFE_READERS": "0"}
