@@ -107,7 +107,9 @@ def test_shell_commands(command, tmp_path):
         command, shell=True, cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True
     )
     assert b"Traceback" not in done.stderr
-    assert done.returncode == (1 if "check torch" in command else 0), done.stderr
+    # Whether torch has a fault depends on its version.
+    faulty = "check torch" in command and re.search(rb"^(CRASH|BREACH) ", done.stdout, re.MULTILINE)
+    assert done.returncode == (1 if faulty else 0), done.stderr
 
 
 def test_the_quickstart_shares_one_tensor_among_all_three():

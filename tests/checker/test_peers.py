@@ -1,6 +1,7 @@
 """What the checker finds in the real libraries, and the page that is generated from it."""
 
 import functools
+import re
 import runpy
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ndport._check.rules import Rule
 from ndport._check.runner import check
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "compatibility.md").read_text()
 CRASH, BREACH, WARNING, ABSENT = Verdict.CRASH, Verdict.BREACH, Verdict.WARNING, Verdict.ABSENT
 
 KNOWN = {
@@ -52,20 +54,32 @@ KNOWN = {
 report_of = functools.cache(check)
 
 
+def report_as_on_the_page(target):
+    """Another version may have mended its faults, so only the page's is held to them."""
+    report = report_of(target)
+    version = re.search(rf"^### {target} ([^+\s]+)", PAGE, re.MULTILINE)[1]
+    if report.version.partition("+")[0] != version:
+        pytest.skip(f"needs {target} {version}, whose faults are the known ones")
+    return report
+
+
 @pytest.mark.parametrize("target", KNOWN)
-def test_the_known_faults_are_found_and_sound_behaviour_passes(target):
-    results = {result.case: result for result in report_of(target).results}
+def test_the_known_faults_are_found(target):
+    results = {result.case: result for result in report_as_on_the_page(target).results}
     for case, verdict, rule, text in KNOWN[target]:
         assert (results[case].verdict, results[case].rule) == (verdict, rule), results[case]
         assert text in results[case].detail
+
+
+@pytest.mark.parametrize("target", KNOWN)
+def test_sound_behaviour_passes(target):
+    results = {result.case: result for result in report_of(target).results}
     sound = "producer.dtype.int32", "producer.lifetime.released", "consumer.zero_copy"
     assert [results[case].verdict for case in sound] == [Verdict.PASS] * 3
     assert [r for r in results.values() if r.verdict in (Verdict.ERROR, Verdict.HANG)] == []
 
 
 def test_the_page_has_what_the_checker_finds_in_torch():
-    """Only torch's version is pinned, so only its section must be the same everywhere."""
     script = runpy.run_path(str(DOCS / "compatibility.py"))
-    page = (DOCS / "compatibility.md").read_text()
-    assert script["findings"](report_of("torch")).partition("\n")[2] in page
-    assert script["rules"]() in page
+    assert script["rules"]() in PAGE
+    assert script["findings"](report_as_on_the_page("torch")).partition("\n")[2] in PAGE
