@@ -113,6 +113,11 @@ static ndp_status prepare_results(const running_call *running, ndp_binding *bind
     return NDP_OK;
 }
 
+/* Settles the usual case of ndp_check_value without a call. */
+static inline bool is_plain_tensor(const ndp_param *param, const ndp_value *value) {
+    return value->tag == NDP_TENSOR && param->type->tag == NDP_TENSOR && value->as.tensor;
+}
+
 static ndp_status check_results(const ndp_call *call, ndp_binding *bindings) {
     const ndp_schema *schema = call->op->schema;
     for (int32_t i = 0; i < call->result_count; i++) {
@@ -122,7 +127,8 @@ static ndp_status check_results(const ndp_call *call, ndp_binding *bindings) {
         if (NDP_UNLIKELY(result->tag == NDP_NONE && !param->type->optional))
             return ndp_set_error(call->error, NDP_RUNTIME_ERROR, "the kernel did not set %s",
                                  ndp_place_text(&place).text);
-        NDP_TRY(ndp_check_value(param->type, result, &place, call->error));
+        if (!is_plain_tensor(param, result))
+            NDP_TRY(ndp_check_value(param->type, result, &place, call->error));
         if (param->constraint) NDP_TRY(ndp_check_result(schema, i, result, bindings, call->error));
     }
     return NDP_OK;
@@ -143,30 +149,41 @@ static inline ndp_status run_kernel(ndp_call *call, const ndp_registration *chos
     return NDP_LIKELY(status == NDP_OK) ? NDP_OK : kernel_failed(call, status);
 }
 
+static inline bool results_are(const ndp_call *call, ndp_array *const *given) {
+    for (int32_t i = 0; i < call->result_count; i++)
+        if (call->results[i].tag != NDP_TENSOR || call->results[i].as.tensor != given[i])
+            return false;
+    return true;
+}
+
 /* For a call with something to check. The results are NDP_NONE, or all `given`. */
 static inline __attribute__((always_inline)) ndp_status run_bound(running_call *running,
                                                                   const ndp_registration *chosen,
-                                                                  bool given,
+                                                                  ndp_array *const *given,
                                                                   ndp_binding *bindings) {
     ndp_call *call = &running->call;
     const ndp_schema *schema = call->op->schema;
     ndp_status status = ndp_check_arguments(schema, call->args, bindings, call->error);
     if (status == NDP_OK && given) status = check_results(call, bindings);
     /* Layers and fallbacks get their results from the keys below, and an interpreter its own. */
-    if (status == NDP_OK && !schema->plain_results &&
+    if (status == NDP_OK && !given && !schema->plain_results &&
         (!chosen || (call->key <= NDP_KEY_META && chosen->op && !chosen->hosted)))
         status = prepare_results(running, bindings, NDP_PARAM_DECLARED | NDP_PARAM_ALIAS);
     if (NDP_UNLIKELY(status != NDP_OK)) return ndp_prefix_error(call->op, status, call->error);
 
     running->bindings = bindings;
-    if (chosen) NDP_TRY(run_kernel(call, chosen));
+    if (chosen) status = run_kernel(call, chosen);
+    running->bindings = NULL;
+    NDP_TRY(status);
+    if (given && results_are(call, given)) return NDP_OK; /* which were checked above */
     if (!schema->plain_results) status = prepare_results(running, bindings, NDP_PARAM_ALIAS);
     if (status == NDP_OK) status = check_results(call, bindings);
     return NDP_LIKELY(status == NDP_OK) ? NDP_OK : ndp_prefix_error(call->op, status, call->error);
 }
 
 NDP_COLD static ndp_status run_with_many_bindings(running_call *running,
-                                                  const ndp_registration *chosen, bool given) {
+                                                  const ndp_registration *chosen,
+                                                  ndp_array *const *given) {
     const ndp_call *call = &running->call;
     ndp_binding *bindings = malloc((size_t)call->op->schema->variable_count * sizeof *bindings);
     if (!bindings) return ndp_prefix_error(call->op, ndp_out_of_memory(call->error), call->error);
@@ -175,7 +192,8 @@ NDP_COLD static ndp_status run_with_many_bindings(running_call *running,
     return status;
 }
 
-static ndp_status run_checked(running_call *running, const ndp_registration *chosen, bool given) {
+static ndp_status run_checked(running_call *running, const ndp_registration *chosen,
+                              ndp_array *const *given) {
     if (NDP_UNLIKELY(running->call.op->schema->variable_count > NDP_FEW_BINDINGS))
         return run_with_many_bindings(running, chosen, given);
     ndp_binding bindings[NDP_FEW_BINDINGS];
@@ -184,7 +202,8 @@ static ndp_status run_checked(running_call *running, const ndp_registration *cho
 
 static inline __attribute__((always_inline)) ndp_status run(const ndp_op *op, const ndp_plan *plan,
                                                             const ndp_value *args,
-                                                            ndp_value *results, bool given,
+                                                            ndp_value *results,
+                                                            ndp_array *const *given,
                                                             ndp_error *error) {
     const ndp_schema *schema = op->schema;
     const bool on_cpu = plan->device.device_type == kDLCPU;
@@ -210,7 +229,7 @@ static inline __attribute__((always_inline)) ndp_status run(const ndp_op *op, co
 
 ndp_status ndp_run(const ndp_op *op, const ndp_plan *plan, const ndp_value *args,
                    ndp_value *results, ndp_error *error) {
-    return run(op, plan, args, results, false, error);
+    return run(op, plan, args, results, NULL, error);
 }
 
 /* ---- Entry points ---- */
@@ -223,6 +242,7 @@ static ndp_status complete_args(const ndp_signature *signature, const ndp_value 
                              (int)signature->arg_count, (int)count, *args ? "" : " at NULL");
     for (int32_t i = 0; i < count; i++) {
         const ndp_param *param = &signature->args[i];
+        if (is_plain_tensor(param, &(*args)[i])) continue;
         NDP_TRY(
             ndp_check_value(param->type, &(*args)[i], &(ndp_place){.name = param->name}, error));
     }
@@ -290,7 +310,7 @@ ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value 
     for (int32_t i = 0; i < signature->result_count; i++)
         results[i] =
             ndp_value_tensor(outputs[i]->flags & NDP_F_LOAN ? outputs[i] : ndp_retain(outputs[i]));
-    NDP_TRY(run(op, &plan, args, results, true, error));
+    NDP_TRY(run(op, &plan, args, results, outputs, error));
     /* A kernel may have put a tensor of its own in place of the one that it was given. */
     for (int32_t i = 0; status == NDP_OK && i < signature->result_count; i++)
         if (results[i].as.tensor != outputs[i])

@@ -302,5 +302,6 @@ ndp_status ndp_check_result(const ndp_schema *schema, int32_t index, const ndp_v
                             ndp_binding *bindings, ndp_error *error) {
     checker self = {{schema, bindings, error}, &schema->signature.results[index], -1, true};
     const ndp_place place = ndp_result_place(&schema->signature, index);
-    return ndp_visit_tensors(result, &place, visit_tensor, &self);
+    return result->tag == NDP_TENSOR ? visit_tensor(&self, &place, result->as.tensor)
+                                     : ndp_visit_tensors(result, &place, visit_tensor, &self);
 }
