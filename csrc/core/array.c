@@ -20,6 +20,10 @@ static inline void fill(ndp_array *array, const ndp_array *from, ndp_storage *st
 }
 
 ndp_status ndp_array_new_root(ndp_loan *loan, size_t extra, ndp_array **out, ndp_error *error) {
+    if (NDP_UNLIKELY(loan->owner_flags & NDP_OWNER_MOVES)) {
+        NDP_TRY(loan->secure(loan, error));
+        loan->owner_flags &= ~(uint32_t)NDP_OWNER_MOVES;
+    }
     ndp_storage *storage = malloc(sizeof *storage + array_bytes(loan->array.tensor.ndim) + extra);
     if (NDP_UNLIKELY(!storage)) return ndp_out_of_memory(error);
     atomic_init(&storage->refs, 1);

@@ -47,6 +47,9 @@ typedef struct ndp_loan {
     ndp_owner owner;
     uint32_t owner_flags;
     void *stream; /* see ndp_storage */
+    /* With NDP_OWNER_MOVES: the producer may later free the memory from under `owner`. This gives
+       the loan an owner that can outlast a call, or fails and changes nothing. Any thread. */
+    ndp_status (*secure)(struct ndp_loan *loan, ndp_error *error);
     int64_t shape[NDP_MAX_DIMS];
     int64_t strides[NDP_MAX_DIMS];
 } ndp_loan;

@@ -1,5 +1,6 @@
 #include "dispatch/environment.h"
 
+#include "core/memory.h"
 #include "cuda/allocate.h"
 #include "cuda/stream.h"
 
@@ -59,7 +60,10 @@ static ndp_status allocate_from(const ndp_environment *environment, const ndp_sp
 
 ndp_status ndp_environment_allocate(const ndp_spec *spec, ndp_array **out, ndp_error *error) {
     const ndp_environment *environment = ndp_environment_for(spec->device);
-    if (environment && environment->allocate && !(spec->flags & NDP_F_PLACEHOLDER))
+    /* An allocator is not told the alignment, and on the CPU ours can stand in. */
+    const bool too_strict =
+        spec->alignment > NDP_DEFAULT_ALIGNMENT && spec->device.device_type == kDLCPU;
+    if (environment && environment->allocate && !(spec->flags & NDP_F_PLACEHOLDER) && !too_strict)
         return allocate_from(environment, spec, out, error);
     void *stream = environment ? ndp_stream_from_handle(spec->device, environment->stream) : NULL;
     return ndp_device_allocate(spec, stream, out, error);

@@ -190,13 +190,8 @@ def test_errors_reach_the_caller(seen):
         f(torch.ones(2), leaf(()))
 
 
-def test_eager_calls_do_not_pass_through_torch(seen):
-    custom = seen.scale.register_torch()
-    assert seen.scale.register_torch() is custom
-    for function, through_torch in [(seen.scale, False), (custom, True)]:
-        with torch.autograd.profiler.profile() as profile:
-            function(torch.ones(2))
-        assert any(e.name == custom.name() for e in profile.function_events) == through_torch
+def test_registering_again_gives_the_same_custom_op(seen):
+    assert seen.scale.register_torch() is seen.scale.register_torch()
 
 
 @pytest.mark.filterwarnings("error:Dynamo does not know")

@@ -40,6 +40,8 @@ cdef public object ndpy_from_dlpack(x, device, copy, stream, require_alignment, 
     cdef ndpy_source source = ndpy_source(
         <PyObject *>x, "x", NDPY_CAPSULES | NDPY_IMPORTING | NDPY_REFUSE_DUALS, NULL, False)
     parse_needs(&needs, None, device, None, copy, assume_writable)
+    if needs.copy != NDPY_COPY_ALWAYS:
+        source.mode |= NDPY_SHARING
     requirements.alignment = parse_alignment(require_alignment, "require_alignment")
     requirements.contiguous = <bint>require_contiguous
     # With device=, the stream is that device's, and so not the producer's concern.

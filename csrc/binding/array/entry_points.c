@@ -53,7 +53,7 @@ static inline int parse(const signature *self, PyObject *const *args, Py_ssize_t
 /* An NDArray, with nothing asked of it. Most loans then need no look from ndpy_satisfy. */
 static inline PyObject *import(PyObject *x, unsigned mode) {
     static const ndpy_needs nothing = {.target = &ndpy_own_framework};
-    ndpy_source source = {x, "x", mode | NDPY_IMPORTING, NULL, false};
+    ndpy_source source = {x, "x", mode | NDPY_IMPORTING | NDPY_SHARING, NULL, false};
     const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
     ndp_loan loan;
     if (!reader || ndpy_read_source(&source, reader, &loan) < 0) return NULL;
@@ -68,8 +68,9 @@ static inline PyObject *import(PyObject *x, unsigned mode) {
 
 static inline PyObject *exchange(PyObject *x, const ndpy_reader *reader, const char *name,
                                  const ndpy_needs *needs) {
-    ndpy_source source = {x, name, ANY_MODE | (needs->target->write ? 0 : NDPY_IMPORTING), NULL,
-                          false};
+    const unsigned mode = ANY_MODE | (needs->target->write ? 0 : NDPY_IMPORTING) |
+                          (needs->copy == NDPY_COPY_ALWAYS ? 0 : NDPY_SHARING);
+    ndpy_source source = {x, name, mode, NULL, false};
     ndp_loan loan;
     if (ndpy_read_source(&source, reader, &loan) < 0) return NULL;
     PyObject *result =

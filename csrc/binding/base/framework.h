@@ -61,6 +61,9 @@ enum {
     NDPY_ACCEPTS_ALL = 255
 };
 
+/* What on a thread may need to see a call, although its arrays are plain. */
+enum { NDPY_TRACER = 1, NDPY_PROFILER = 2, NDPY_AUTOCAST = 4 };
+
 struct ndpy_framework {
     PyObject *name;    /* interned; what convert() and the hooks know it by, or NULL */
     const char *title; /* in messages */
@@ -91,12 +94,23 @@ struct ndpy_framework {
     /* A result from its own allocator, ready on `stream`. With or without the GIL. */
     ndp_status (*allocate_result)(const ndpy_framework *self, const ndp_spec *spec, void *stream,
                                   ndp_array **out, ndp_error *error);
+    bool allocates_on_cpu; /* too, as it always does on a device */
+
+    /* Set if it takes every result for a new array of its own. This gives its array for one that
+       came from allocate_result, or else None. Any other result is copied by hooks.copy_result, if
+       it is declared or shares memory within the call. */
+    PyObject *(*own_result)(const ndp_array *array);
+
+    /* Gives the results of a call that has been made their place in the graph of gradients.
+       `recorder` is the operator's; `args` has NULL for each that took its default. */
+    PyObject *(*record)(PyObject *recorder, PyObject *const *args, PyObject *results);
 
     /* Tells it that `x` has been written to. */
     int (*mark_written)(PyObject *x);
 
-    /* False if no tracer can be watching calls on its plain arrays; else hooks.records is asked. */
-    bool (*may_record)(void);
+    /* The watchers that there may be. Of a tracer, hooks.records is asked; for the others the call
+       goes to hooks.supervise. A framework that has this also has hooks.advise. */
+    unsigned (*watchers)(void);
 
     /* Each gives 1 if `x` is its own spelling of a dtype or a device, and else 0. */
     int (*parse_dtype)(PyObject *x, DLDataType *out);

@@ -6,7 +6,7 @@ cdef extern from "binding/base/framework.h":
         NDPY_ALWAYS_ON_CPU, NDPY_ON_CURRENT_STREAM, NDPY_IGNORES_STREAM, NDPY_MAY_BE_NUMBER
         NDPY_IS_BOOL, NDPY_ACCEPTS_READONLY, NDPY_ACCEPTS_NEGATIVE_STRIDES, NDPY_ACCEPTS_GAPS
         NDPY_ACCEPTS_UNALIGNED, NDPY_ACCEPTS_PADDED, NDPY_ACCEPTS_PACKED, NDPY_ACCEPTS_DEVICES
-        NDPY_ACCEPTS_PINNED, NDPY_ACCEPTS_ALL, NDPY_IMMUTABLE
+        NDPY_ACCEPTS_PINNED, NDPY_ACCEPTS_ALL, NDPY_IMMUTABLE, NDPY_TRACER
     ctypedef struct ndpy_framework
     ctypedef enum ndpy_copy_rule:
         NDPY_COPY_IF_NEEDED, NDPY_COPY_ALWAYS, NDPY_COPY_NEVER
@@ -40,7 +40,12 @@ cdef extern from "binding/base/framework.h":
         const DLPackExchangeAPI *table
         int (*current_stream)(const ndpy_framework *, DLDevice, void **) except -1
         int (*mark_written)(object) except -1
-        c_bool (*may_record)() noexcept
+        unsigned (*watchers)() noexcept
+        ndp_status (*allocate_result)(const ndpy_framework *, const ndp_spec *, void *,
+                                      ndp_array **, ndp_error *) noexcept nogil
+        bint allocates_on_cpu
+        object (*own_result)(const ndp_array *)
+        object (*record)(object, PyObject *const *, object)
         int (*parse_dtype)(object, DLDataType *) except -1
         int (*parse_device)(object, DLDevice *) except -1
         object (*axes)(const ndpy_framework *, object)

@@ -22,6 +22,7 @@ enum {
     NDPY_IMPORTING = 8,     /* the loan is to become an NDArray */
     NDPY_REFUSE_DUALS = 16, /* fail on a tensor that has a forward-mode tangent */
     NDPY_VALUES = 32,       /* numbers and sequences are NDPY_UNRESOLVED */
+    NDPY_SHARING = 64,      /* the memory may be shared beyond the current call */
     NDPY_SCALARS = 1 << 10  /* a library's scalar is lent as it is, for copying at once */
 };
 

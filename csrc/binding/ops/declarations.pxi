@@ -101,11 +101,13 @@ cdef extern from "dispatch/profile.h" nogil:
 
 cdef extern from "binding/ops/operator.h":
     enum:
-        NDPY_DETOUR_GRADIENT
+        NDPY_DETOUR_GRADIENT, NDPY_DETOUR_SUPERVISE, NDPY_ROUTE_UNWATCHED
     ctypedef struct ndpy_operator:
         const ndp_op *op
         bint release_gil
         bint has_backward
+        bint may_cast
+        PyObject *recorder
     int ndpy_operator_type_init(object type, object instance, ndpy_operator *state) except -1
     int ndpy_operator_init(ndpy_operator *state, const ndp_op *op) except -1
     object ndpy_operator_call(object op, int route, uint64_t keys, tuple values, tuple names)

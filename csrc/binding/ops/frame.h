@@ -16,7 +16,8 @@ typedef struct ndpy_frame {
     ndpy_framework *differentiating; /* that of a tensor that requires grad, or NULL */
     ndpy_framework *tracing;         /* the one that is to see the call, after NDPY_BOX_TRACED */
     bool for_results;                /* of a Python kernel, which may be copied to resolve them */
-    bool may_be_recorded;            /* a tensor's framework has a may_record */
+    bool may_be_watched;             /* a tensor's framework has `watchers` */
+    uint8_t watchers;                /* what those gave */
 } ndpy_frame;
 
 static inline void ndpy_frame_init(ndpy_frame *frame, const ndp_op *op, void *scratch,
@@ -33,8 +34,8 @@ static inline void ndpy_frame_end(ndpy_frame *frame) {
     if (NDP_UNLIKELY(frame->kept)) ndpy_frame_release_kept(frame);
 }
 
-/* Besides 0 and -1: the value is a tracer. No exception is set. */
-enum { NDPY_BOX_TRACED = 1 };
+/* Besides 0 and -1: the value is a tracer, or the call has another watcher. No exception is set. */
+enum { NDPY_BOX_TRACED = 1, NDPY_BOX_WATCHED };
 
 /* Boxes `x`, which must outlast the frame, as a value of `type`. */
 int ndpy_box(ndpy_frame *frame, const ndp_type *type, bool written, const ndp_place *place,
@@ -65,7 +66,7 @@ ndpy_fill_slot(ndpy_frame *frame, ndpy_slot *slot, bool written, PyObject *x, nd
                ((ndpy_object *)x)->array->tensor.device.device_type == kDLCPU) {
         ndpy_snapshot(x, &slot->loan);
     } else {
-        frame->may_be_recorded |= reader->framework->may_record != NULL;
+        frame->may_be_watched |= reader->framework->watchers != NULL;
         outcome = ndpy_read(x, reader, NDPY_INTERFACES, NULL, &slot->loan);
     }
     const bool plain =

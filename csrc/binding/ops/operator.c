@@ -5,6 +5,7 @@
 #include "binding/base/release.h"
 #include "binding/ops/frame.h"
 #include "binding/ops/python_kernel.h"
+#include "binding/ops/results.h"
 #include "binding/streams/call.h"
 #include "dispatch/constraints.h"
 #include "dispatch/environment.h"
@@ -72,19 +73,22 @@ NDP_COLD static int ask_if_recording(ndpy_frame *frame, ndpy_framework *framewor
             Py_CLEAR(tensors);
     const int answer = tensors ? ndpy_is_recording(framework, tensors) : -1;
     Py_XDECREF(tensors);
-    frame->tracing = framework;
     return answer > 0 ? NDPY_BOX_TRACED : answer;
 }
 
-/* Some tracers pass ordinary tensors, so only their framework knows of them. */
-static inline int find_recorder(ndpy_frame *frame) {
+/* Some tracers pass ordinary tensors, so only their framework knows of them. `heeded` is the other
+   watchers that count. */
+static inline int find_watchers(ndpy_frame *frame, unsigned heeded) {
     const ndpy_framework *asked = NULL;
     for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next) {
-        if (slot->framework == asked || !slot->framework->may_record) continue;
+        if (slot->framework == asked || !slot->framework->watchers) continue;
         asked = slot->framework;
-        const int status =
-            NDP_UNLIKELY(asked->may_record()) ? ask_if_recording(frame, slot->framework) : 0;
-        if (NDP_UNLIKELY(status)) return status;
+        const unsigned watchers = asked->watchers();
+        if (NDP_LIKELY(!watchers)) continue;
+        frame->watchers |= (uint8_t)watchers;
+        frame->tracing = slot->framework;
+        const int status = watchers & NDPY_TRACER ? ask_if_recording(frame, slot->framework) : 0;
+        if (status || (watchers & heeded)) return status ? status : NDPY_BOX_WATCHED;
     }
     return 0;
 }
@@ -106,7 +110,7 @@ static int box_rest(ndpy_frame *frame, int32_t first, bool tensors, PyObject *co
 static inline __attribute__((always_inline)) int box_arguments(const ndpy_operator *self,
                                                                ndpy_frame *frame, ndpy_slot *slots,
                                                                PyObject *const *objects,
-                                                               ndp_value *args) {
+                                                               ndp_value *args, bool watched) {
     const ndp_schema *schema = self->op->schema;
     const int32_t leading = self->leading;
     int status = 0;
@@ -118,13 +122,13 @@ static inline __attribute__((always_inline)) int box_arguments(const ndpy_operat
         if ((status = ndpy_box_unusual(frame, &slots[i], outcome, &place))) return status;
     }
     if (schema->tensor_count > leading) status = box_rest(frame, leading, true, objects, args);
-    if (frame->may_be_recorded && !status) status = find_recorder(frame);
+    if (frame->may_be_watched && !status)
+        status = find_watchers(frame, watched ? NDPY_PROFILER | self->may_cast * NDPY_AUTOCAST : 0);
     if (status || schema->tensor_count == schema->signature.arg_count) return status;
     return box_rest(frame, leading, false, objects, args);
 }
 
-NDP_COLD static PyObject *detour(PyObject *self, ndpy_framework *framework, ndpy_detour why,
-                                 ndp_route route, PyObject *const *objects) {
+NDP_COLD static PyObject *list_arguments(PyObject *self, PyObject *const *objects) {
     const ndp_signature *signature = &state_of(self)->op->schema->signature;
     PyObject *args = PyList_New(signature->arg_count);
     for (int32_t i = 0; args && i < signature->arg_count; i++) {
@@ -135,9 +139,25 @@ NDP_COLD static PyObject *detour(PyObject *self, ndpy_framework *framework, ndpy
         else
             Py_CLEAR(args);
     }
+    return args;
+}
+
+NDP_COLD static PyObject *detour(PyObject *self, ndpy_framework *framework, ndpy_detour why,
+                                 ndp_route route, PyObject *const *objects) {
+    PyObject *args = list_arguments(self, objects);
     PyObject *result = args ? ndpy_take_detour(self, framework, why, route, args) : NULL;
     Py_XDECREF(args);
     return result;
+}
+
+/* Lets the framework put the advice of the exception in flight in its own terms. */
+NDP_COLD static void advise(PyObject *self, const ndpy_frame *frame, PyObject *const *objects) {
+    const ndpy_slot *slot = frame->slots;
+    while (!slot->framework->watchers) slot = slot->next;
+    PyObject *error = ndpy_take_exception(), *args = list_arguments(self, objects);
+    if (!args || ndpy_advise(self, slot->framework, error, args) < 0) PyErr_WriteUnraisable(self);
+    Py_XDECREF(args);
+    ndpy_raise_again(error);
 }
 
 /* The framework's autograd stands in for the Autograd kernel of an operator that has no other. */
@@ -147,6 +167,18 @@ static bool needs_autograd(const ndpy_operator *self, ndp_route route, ndp_keyse
     if (other && (other->op || !self->has_backward)) return false;
     if (route == NDP_ROUTE_CALL) return ndp_with_thread_keys(bit) & bit;
     return self->has_backward && ndp_highest_key(keys | 1) == NDP_KEY_AUTOGRAD;
+}
+
+/* If the backend kernel can run now, with its results recorded afterwards, takes the call past the
+   Autograd key and gives the recorder. */
+static PyObject *pass_autograd(const ndpy_operator *self, ndpy_frame *frame) {
+    PyObject *recorder = atomic_load_explicit(&self->recorder, memory_order_acquire);
+    if (!recorder || (frame->watchers & (NDPY_TRACER | NDPY_PROFILER)) || ndp_threads_with_keys)
+        return NULL;
+    for (const ndpy_slot *slot = frame->slots; slot; slot = slot->next)
+        if (slot->framework != frame->differentiating) return NULL;
+    for (ndpy_slot *slot = frame->slots; slot; slot = slot->next) slot->loan.array.keys = 0;
+    return recorder;
 }
 
 /* ---- Running ---- */
@@ -177,6 +209,19 @@ static __attribute__((noinline)) int run_on_device(const ndpy_operator *self,
     return -1;
 }
 
+/* On the CPU, for a framework whose own allocator is to make a native kernel's results. */
+static __attribute__((noinline)) int run_allocating(const ndpy_operator *self,
+                                                    ndpy_framework *framework, const ndp_plan *plan,
+                                                    const ndp_value *args, ndp_value *results) {
+    if (!plan->chosen || plan->chosen->hosted || ndp_environment_for(NDP_CPU))
+        return run(self, plan, args, results);
+    const ndp_environment environment = {NDP_CPU, NULL, ndpy_allocate_on_host, framework};
+    const ndp_environment *outer = ndp_environment_swap(&environment);
+    const int status = run(self, plan, args, results);
+    ndp_environment_swap(outer);
+    return status;
+}
+
 static int mark_written(const ndpy_slot *slot) {
     return slot->framework->mark_written ? slot->framework->mark_written(slot->object) : 0;
 }
@@ -195,7 +240,8 @@ static inline PyObject *result_object(const ndpy_frame *frame, PyObject *const *
     const ndp_param *param = &frame->op->schema->signature.results[index];
     if (param->flags & NDP_PARAM_ALIAS) return Py_NewRef(objects[param->source]);
     const ndpy_framework *caller = frame->slots ? frame->slots->framework : &ndpy_own_framework;
-    return ndpy_unbox_result(&results[index], caller);
+    return caller->own_result ? ndpy_new_result(frame, results, index)
+                              : ndpy_unbox_result(&results[index], caller);
 }
 
 /* After a kernel has succeeded. The caller still drops the results. */
@@ -229,12 +275,16 @@ dispatch(const ndpy_operator *self, const ndpy_frame *frame, ndp_route route, nd
     }
     const bool on_device =
         plan.device.device_type != kDLCPU && !plan.has_placeholder && plan.key != NDP_KEY_META;
+    const int32_t count = self->op->schema->signature.result_count;
+    const bool allocating =
+        frame->may_be_watched && count && frame->slots->framework->allocates_on_cpu;
     if (NDP_UNLIKELY(NDP_UNLIKELY(on_device) ? run_on_device(self, frame, &plan, args, results)
-                                             : run(self, &plan, args, results))) {
+                     : allocating
+                         ? run_allocating(self, frame->slots->framework, &plan, args, results)
+                         : run(self, &plan, args, results))) {
         if (self->written) mark_after_failure(frame, args);
         return NULL;
     }
-    const int32_t count = self->op->schema->signature.result_count;
     if (!count && !self->written) Py_RETURN_NONE;
     PyObject *result = finish(self, frame, objects, results);
     ndp_drop_values(results, count);
@@ -244,7 +294,7 @@ dispatch(const ndpy_operator *self, const ndpy_frame *frame, ndp_route route, nd
 static inline __attribute__((always_inline)) PyObject *call(PyObject *object, ndp_route route,
                                                             ndp_keyset keys, PyObject *const *given,
                                                             Py_ssize_t count, Py_ssize_t most,
-                                                            PyObject *keywords) {
+                                                            PyObject *keywords, bool watched) {
     const ndpy_operator *self = state_of(object);
     const ndp_schema *schema = self->op->schema;
     PyObject *arranged[NDP_MAX_ARGS], *const *objects = given;
@@ -257,29 +307,39 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
     ndpy_slot *slots = alloca((size_t)self->leading * sizeof *slots + self->scratch);
     ndpy_frame frame;
     ndpy_frame_init(&frame, self->op, slots + self->leading, self->scratch);
-    const int status = box_arguments(self, &frame, slots, objects, args);
-    const bool autograd =
-        NDP_UNLIKELY(frame.differentiating) && status == 0 && needs_autograd(self, route, keys);
-    PyObject *result = NULL;
-    if (NDP_LIKELY(status == 0 && !autograd))
+    const int status = box_arguments(self, &frame, slots, objects, args, watched);
+    PyObject *result = NULL, *recorder = NULL;
+    bool autograd = false;
+    if (NDP_UNLIKELY(frame.differentiating) && status == 0 && needs_autograd(self, route, keys))
+        autograd = route != NDP_ROUTE_CALL || !(recorder = pass_autograd(self, &frame));
+    if (NDP_LIKELY(status == 0 && !autograd)) {
         result = dispatch(self, &frame, route, keys, objects, args);
+        if (NDP_UNLIKELY(!result) && frame.may_be_watched) advise(object, &frame, objects);
+    }
     ndpy_frame_end(&frame);
-    if (NDP_LIKELY(status <= 0 && !autograd)) return result;
-    return autograd ? detour(object, frame.differentiating, NDPY_DETOUR_GRADIENT, route, objects)
-                    : detour(object, frame.tracing, NDPY_DETOUR_TRACE, route, objects);
+    if (NDP_LIKELY(status <= 0 && !frame.differentiating)) return result;
+    if (status > 0)
+        return detour(object, frame.tracing,
+                      status == NDPY_BOX_TRACED ? NDPY_DETOUR_TRACE : NDPY_DETOUR_SUPERVISE, route,
+                      objects);
+    if (autograd)
+        return detour(object, frame.differentiating, NDPY_DETOUR_GRADIENT, route, objects);
+    if (result && recorder)
+        Py_SETREF(result, frame.differentiating->record(recorder, objects, result));
+    return result;
 }
 
 static PyObject *vectorcall(PyObject *self, PyObject *const *given, size_t count,
                             PyObject *keywords) {
     return call(self, NDP_ROUTE_CALL, 0, given, PyVectorcall_NARGS(count),
-                state_of(self)->op->schema->positional_count, keywords);
+                state_of(self)->op->schema->positional_count, keywords, true);
 }
 
-PyObject *ndpy_operator_call(PyObject *self, ndp_route route, ndp_keyset keys, PyObject *values,
+PyObject *ndpy_operator_call(PyObject *self, int route, ndp_keyset keys, PyObject *values,
                              PyObject *names) {
-    return call(self, route, keys, &PyTuple_GET_ITEM(values, 0),
-                PyTuple_GET_SIZE(values) - PyTuple_GET_SIZE(names),
-                state_of(self)->op->schema->signature.arg_count, names);
+    return call(self, route == NDPY_ROUTE_UNWATCHED ? NDP_ROUTE_CALL : (ndp_route)route, keys,
+                &PyTuple_GET_ITEM(values, 0), PyTuple_GET_SIZE(values) - PyTuple_GET_SIZE(names),
+                state_of(self)->op->schema->signature.arg_count, names, route == NDP_ROUTE_CALL);
 }
 
 /* ---- Setting up ---- */

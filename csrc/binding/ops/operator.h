@@ -15,6 +15,10 @@ typedef struct ndpy_operator {
     int32_t leading;  /* how many arguments at the start are plain Tensors */
     bool release_gil;
     bool has_backward;
+    bool may_cast; /* autocast may have a rule for it */
+    /* For a framework's `record`, or NULL; borrowed for good. Set only if no argument is written.
+     */
+    _Atomic(PyObject *) recorder;
 } ndpy_operator;
 
 /* Has the class's objects called through vectorcall. */
@@ -22,18 +26,26 @@ int ndpy_operator_type_init(PyObject *type, PyObject *object, ndpy_operator *sta
 
 int ndpy_operator_init(ndpy_operator *state, const ndp_op *op);
 
+/* As NDP_ROUTE_CALL, but unseen by a profiler or autocast: how hooks.supervise goes on. */
+enum { NDPY_ROUTE_UNWATCHED = NDP_ROUTE_REDISPATCH + 1 };
+
 /* A call by any route. Keyword-only arguments may also come by position, as that is how a layer
    is given them. `values` is a tuple: the positional arguments, then those that `names` lists. */
-PyObject *ndpy_operator_call(PyObject *self, ndp_route route, ndp_keyset keys, PyObject *values,
+PyObject *ndpy_operator_call(PyObject *self, int route, ndp_keyset keys, PyObject *values,
                              PyObject *names);
 
 /* Why a call leaves the dispatcher for the framework's own machinery. */
-typedef enum ndpy_detour { NDPY_DETOUR_GRADIENT, NDPY_DETOUR_TRACE } ndpy_detour;
+typedef enum ndpy_detour {
+    NDPY_DETOUR_GRADIENT,
+    NDPY_DETOUR_TRACE,
+    NDPY_DETOUR_SUPERVISE
+} ndpy_detour;
 
 /* In operators.pxi; each asks the framework's hooks. `args` is a list of every argument, and
    `tensors` of the framework's. */
 PyObject *ndpy_take_detour(PyObject *self, ndpy_framework *framework, int detour, int route,
                            PyObject *args);
 int ndpy_is_recording(ndpy_framework *framework, PyObject *tensors);
+int ndpy_advise(PyObject *self, ndpy_framework *framework, PyObject *error, PyObject *args);
 
 #endif

@@ -67,6 +67,14 @@ cdef class Operator:
 
     def _note_backward(self):
         self.state.has_backward = True
+        self.state.recorder = NULL
+
+    def _note_autocast(self):
+        self.state.may_cast = True
+
+    def _call_unwatched(self, args, /):
+        """A call with every argument by position, unseen by a profiler or autocast."""
+        return ndpy_operator_call(self, NDPY_ROUTE_UNWATCHED, 0, tuple(args), ())
 
     def _describe(self):
         return describe_schema(self.state.op.schema)
@@ -167,6 +175,8 @@ def find_op(name, /):
 cdef public object ndpy_take_detour(op, ndpy_framework *framework, int detour, int route, args):
     if detour == NDPY_DETOUR_GRADIENT:
         return hooks_of(framework).differentiate(op, args, route != NDP_ROUTE_CALL)
+    if detour == NDPY_DETOUR_SUPERVISE:
+        return hooks_of(framework).supervise(op, args)
     if route != NDP_ROUTE_CALL:
         raise RuntimeError(
             f"{op.name}: call_with_key and redispatch cannot be traced; call the operator itself")
@@ -175,6 +185,15 @@ cdef public object ndpy_take_detour(op, ndpy_framework *framework, int detour, i
 
 cdef public int ndpy_is_recording(ndpy_framework *framework, tensors) except -1:
     return hooks_of(framework).records(tensors)
+
+
+cdef public int ndpy_advise(op, ndpy_framework *framework, error, args) except -1:
+    hooks_of(framework).advise(op, error, args)
+    return 0
+
+
+cdef public object ndpy_copy_result(ndpy_framework *framework, x):
+    return hooks_of(framework).copy_result(x)
 
 
 cdef public int ndpy_op_read_dtype(x, DLDataType *out) except -1:

@@ -1,8 +1,8 @@
 """Finds a framework's Python side when it is first needed. Nothing here imports one before that.
 
 A folder holds the hooks of a framework that the extension knows: `trace`, and where its arrays can
-require grad or be recorded, `differentiate`, `detach_advice` and `records`. A file is named after a
-library's package, and registers that library when one of its types is first seen.
+require grad, `differentiate` and `detach_advice`; framework.h names the rest. A file is named after
+a library's package, and registers that library when one of its types is first seen.
 """
 
 from __future__ import annotations
@@ -35,6 +35,12 @@ def _register_torch(self: Operator) -> Any:
     return _load("torch").register(self)
 
 
+def _register_autocast(self: Operator, policy: str, /) -> None:
+    """Says how floating arguments are cast under torch.autocast: "lower" to its dtype, "float32",
+    or "widest" to the widest among them."""
+    _load("torch").register_autocast(self, policy)
+
+
 def _call(self: Operator, /, *args: object, **kwargs: object) -> object:
     """What torch.compile reads in place of a call, which it cannot follow into the extension."""
     if "torch._dynamo" in sys.modules:
@@ -51,4 +57,5 @@ def _call(self: Operator, /, *args: object, **kwargs: object) -> object:
 def register_hooks() -> None:
     _set_loaders(_load, _load_library_of)
     _add_method(Operator, "register_torch", _register_torch)
+    _add_method(Operator, "register_autocast", _register_autocast)
     _add_method(Operator, "__call__", _call)

@@ -44,8 +44,12 @@ def check_rule(op: Operator, rule: str, first_parameter: str, function: object) 
         )
 
 
-def register_backward(op: Operator, backward: Callable[..., Any]) -> None:
+def register_backward(op: Operator, backward: Callable[..., Any], needs_results: object) -> None:
     check_rule(op, "backward", "grads", backward)
+    if needs_results is None:
+        needs_results = _may_read_results(backward)
+    if not isinstance(needs_results, bool):
+        raise TypeError(f"{op.name}: needs_results is {needs_results!r}, expected True or False")
     state = state_of(op)
     if state.backward is not None:
         warnings.warn(
@@ -55,7 +59,7 @@ def register_backward(op: Operator, backward: Callable[..., Any]) -> None:
         )
     elif op.has_kernel("Autograd"):
         raise ValueError(f"{op.name}: it has an Autograd kernel already; remove that first")
-    state.backward = Backward(backward, _may_read_results(backward))
+    state.backward = Backward(backward, needs_results)
     op._note_backward()
 
 

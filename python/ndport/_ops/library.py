@@ -210,12 +210,22 @@ def load_library(path: str | os.PathLike[str], /) -> Namespace:
 # ---- Operator's methods. Each imports what it needs, so that importing ndport stays quick. ----
 
 
-def _register_backward(self: Operator, backward: _Function, /) -> _Function:
+def _register_backward(
+    self: Operator, backward: Any = ..., /, *, needs_results: bool | None = None
+) -> Any:
     """Sets backward(grads, args, results), which gives a gradient or None for each tensor
-    argument, for torch and JAX alike. Returns `backward`, so this is also a decorator."""
+    argument, for torch and JAX alike. Returns `backward`, so this is also a decorator.
+
+    The results are saved for it if needs_results is True, and are None if it is False. If that is
+    not given, they are saved unless the function's code never mentions them.
+    """
+    from functools import partial
+
     from ndport._ops.backward import register_backward
 
-    register_backward(self, backward)
+    if backward is ...:
+        return partial(_register_backward, self, needs_results=needs_results)
+    register_backward(self, backward, needs_results)
     return backward
 
 

@@ -1,59 +1,59 @@
-/* torch.jit.trace and dispatch modes pass ordinary tensors, so only torch's thread state shows
+/* Tracers, dispatch modes and autocast pass ordinary tensors, so only torch's thread state shows
    them. Asking through Python would double the cost of a call. */
 #include "binding/frameworks/torch/modes.h"
 
 #include <dlfcn.h>
 
-#include "binding/frameworks/torch/reader.h"
+/* A global of torch's, and the singleton that it is while it is off. */
+typedef struct flag {
+    PyObject *globals, *name, *off;
+} flag;
 
-/* c10::impl::raw_local_dispatch_key_set. Its first word is 0 while the included keys are the
-   default ones. */
-#define KEYSET_SYMBOL "_ZN3c104impl26raw_local_dispatch_key_setE"
+static flag dual_level, profiler;
+static uint64_t inference_word, autocast_mask;
 
-#define BUMP_SYMBOL "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE"
-#define IS_INFERENCE_SYMBOL "_ZN2at6native12is_inferenceERKNS_6TensorE"
-
-static void (*bump_version)(const void *tensor);
-static bool (*is_inference)(const void *tensor);
-
-static atomic_bool trusted;
-static uint64_t inference_word;
-static _Thread_local const uint64_t *included;
-
-bool ndpy_torch_included_keys(uint64_t *out) {
-    if (NDP_UNLIKELY(!included)) {
-        /* For a thread-local symbol, dlsym gives the calling thread's copy. */
-        void *library = ndpy_torch_library();
-        if (!library || !(included = dlsym(library, KEYSET_SYMBOL))) return false;
-    }
-    *out = *included;
-    return true;
+int ndpy_torch_watch(PyObject *level_globals, PyObject *level, PyObject *profiler_globals,
+                     PyObject *profiling) {
+    dual_level = (flag){Py_NewRef(level_globals), Py_NewRef(level), PyLong_FromLong(-1)};
+    profiler = (flag){Py_NewRef(profiler_globals), Py_NewRef(profiling), Py_False};
+    return dual_level.off ? 0 : -1;
 }
 
-bool ndpy_torch_bump(PyObject *tensor) {
-    if (NDP_UNLIKELY(!bump_version)) {
-        /* Only the thread that makes the check gets here. */
-        void *library = ndpy_torch_library();
-        if (!library || !(*(void **)&is_inference = dlsym(library, IS_INFERENCE_SYMBOL)) ||
-            !(*(void **)&bump_version = dlsym(library, BUMP_SYMBOL)))
-            return false;
-    }
-    /* The at::Tensor follows the object's head. Bumping an inference tensor would throw. */
-    if (!is_inference(tensor + 1)) bump_version(tensor + 1);
-    return true;
+static inline bool is_on(const flag *self) {
+    return PyDict_GetItemWithError(self->globals, self->name) != self->off;
+}
+
+bool ndpy_torch_may_have_duals(void) { return is_on(&dual_level); }
+
+/* Each word is 0 while its keys are the default ones. */
+inline const uint64_t *ndpy_torch_key_sets(void) {
+    static _Thread_local const uint64_t *words;
+    /* For a thread-local symbol, dlsym gives the calling thread's copy. */
+    if (NDP_UNLIKELY(!words)) words = dlsym(ndpy_torch.library, NDPY_TORCH_KEY_SETS);
+    return words;
+}
+
+void ndpy_torch_learn_keys(uint64_t included_in_inference, uint64_t autocast_bits) {
+    inference_word = included_in_inference;
+    autocast_mask = autocast_bits;
+}
+
+unsigned ndpy_torch_watchers(void) {
+    if (NDP_UNLIKELY(!ndpy_torch_trusts(NDPY_TORCH_MODES)))
+        return NDPY_TRACER | NDPY_PROFILER | NDPY_AUTOCAST;
+    const uint64_t *words = ndpy_torch_key_sets();
+    return ((words[0] && words[0] != inference_word) || is_on(&dual_level) ? NDPY_TRACER : 0) |
+           (is_on(&profiler) ? NDPY_PROFILER : 0) | (words[1] & autocast_mask ? NDPY_AUTOCAST : 0);
+}
+
+void ndpy_torch_bump(PyObject *tensor) {
+    void *handle = ndpy_torch_handle(tensor);
+    /* Bumping an inference tensor would throw. */
+    if (!ndpy_torch.is_inference(handle)) ndpy_torch.bump_version(handle);
 }
 
 int ndpy_torch_mark_written(PyObject *tensor) {
-    return trusted && ndpy_torch_bump(tensor) ? 0 : ndpy_torch_increment_version(tensor);
-}
-
-void ndpy_torch_trust_modes(uint64_t inference) {
-    inference_word = inference;
-    trusted = true;
-}
-
-bool ndpy_torch_may_record(void) {
-    uint64_t word;
-    return !trusted || !ndpy_torch_included_keys(&word) || (word && word != inference_word) ||
-           ndpy_torch_may_have_duals();
+    if (!ndpy_torch_trusts(NDPY_TORCH_MODES)) return ndpy_torch_increment_version(tensor);
+    ndpy_torch_bump(tensor);
+    return 0;
 }

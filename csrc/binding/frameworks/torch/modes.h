@@ -1,25 +1,27 @@
-/* What a call must learn from torch, and tell it, besides reading its tensors: whether it is
-   recording, and that a tensor was written. Everything here needs the GIL. */
+/* What a call must learn from torch, and tell it, besides reading its tensors: who is watching,
+   and that a tensor was written. Everything here needs the GIL. */
 #ifndef NDP_BINDING_FRAMEWORKS_TORCH_MODES_H
 #define NDP_BINDING_FRAMEWORKS_TORCH_MODES_H
 
-#include <Python.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "binding/frameworks/torch/symbols.h"
 
-/* The framework's functions. Both take a slow route until ndpy_torch_trust_modes is called. */
-bool ndpy_torch_may_record(void);
+/* The framework's functions. Both take a slow route unless NDPY_TORCH_MODES is trusted. */
+unsigned ndpy_torch_watchers(void);
 int ndpy_torch_mark_written(PyObject *tensor);
 
-/* This thread's word of the dispatch keys that torch includes, if the library shows it. */
-bool ndpy_torch_included_keys(uint64_t *out);
+/* Each of these is a module's globals and the name of one: the open level of forward mode, and
+   whether a profiler runs. They are kept for good. Called before any route is trusted. */
+int ndpy_torch_watch(PyObject *level_globals, PyObject *level, PyObject *profiler_globals,
+                     PyObject *profiling);
 
-/* Bumps a tensor's version counter through torch's own symbols, or gives false if it has none. */
-bool ndpy_torch_bump(PyObject *tensor);
+/* Whether a dual_level() is open, outside which no tensor has a tangent. */
+bool ndpy_torch_may_have_duals(void);
 
-/* Turns the quick routes on, once the two functions above have passed their check. `inference` is
-   the word under inference_mode. */
-void ndpy_torch_trust_modes(uint64_t inference);
+/* For the check. This thread's words of included and excluded dispatch keys, or NULL; what they
+   were found to mean; and the quick bump of a tensor's version. */
+const uint64_t *ndpy_torch_key_sets(void);
+void ndpy_torch_learn_keys(uint64_t included_in_inference, uint64_t autocast_bits);
+void ndpy_torch_bump(PyObject *tensor);
 
 /* In torch.pxi. */
 int ndpy_torch_increment_version(PyObject *tensor);

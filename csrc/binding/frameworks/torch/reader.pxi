@@ -1,39 +1,41 @@
-# The safe reader, which asks torch in Python, and the check of the fast one in reader.c.
+# The safe reader, which asks torch in Python.
 
 cdef extern from "binding/frameworks/torch/reader.h":
-    const char *ndpy_torch_link(const char *path, object get_storage, object storage_type, int gpu)
-    void *ndpy_torch_impl(object tensor)
-    void ndpy_torch_find_storage(object tensor, object storage, void *storage_impl)
-    int ndpy_read_torch_quickly(object x, unsigned mode, ndp_loan *loan) except -1
-    int ndpy_read_torch(object, ndp_loan *, unsigned, PyObject *, const ndpy_reader *) except -1
-    int ndpy_torch_trust(dict forward_ad) except -1
     bint ndpy_fits_storage(const ndp_array *array, uintptr_t base, int64_t nbytes)
 
-cdef object torch_lock = _thread.allocate_lock()
-cdef object torch_reader_state = None
+cdef extern from "binding/frameworks/torch/storage.h":
+    void ndpy_torch_guard_memory(ndp_loan *loan, void *storage_impl)
+    bint ndpy_torch_guards(const ndp_array *array)
 
 
 cdef int check_torch_tensor(x, unsigned mode) except -1:
     """What can be told without the storage."""
+    if x.is_meta and not mode & NDPY_REFUSE_DUALS:
+        return NDPY_TRACED
     if not mode & NDPY_ALLOW_GRAD and x.requires_grad and torch_module().is_grad_enabled():
         return NDPY_REQUIRES_GRAD
     torch_hooks().check_readable(x, mode & NDPY_REFUSE_DUALS != 0)
     return NDPY_UNRESOLVED if torch_hooks().why_unresolved(x) else NDPY_READ
 
 
-cdef int hold_storage(ndp_loan *loan, storage) except -1:
+cdef int hold_storage(ndp_loan *loan, storage, unsigned mode) except -1:
     """Swaps the loan's hold on the tensor for one on the storage, which set_() cannot take away."""
     ndpy_loan_end(loan)
     loan.array.storage = NULL
     hold(loan, storage)
-    loan.owner_flags |= NDPY_OWNER_IS_MEMORY
+    if loan.array.tensor.device.device_type != kDLCPU:
+        return NDPY_READ
+    if ndpy_torch_trusts(NDPY_TORCH_MEMORY):
+        ndpy_torch_guard_memory(loan, <void *><uintptr_t>torch_hooks().address_of(storage))
+    elif mode & NDPY_SHARING:
+        torch_hooks().forbid_resizing(storage)
     return NDPY_READ
 
 
 cdef public int ndpy_read_torch_safely(x, unsigned mode, ndp_loan *loan) except -1:
     torch = torch_module()
     ndp_loan_init(loan)
-    with torch._C.DisableTorchFunction():
+    with torch_hooks().no_torch_function():
         outcome = check_torch_tensor(x, mode)
         if outcome != NDPY_READ:
             return outcome
@@ -46,7 +48,7 @@ cdef public int ndpy_read_torch_safely(x, unsigned mode, ndp_loan *loan) except 
         else:
             ndpy_read_capsule(torch.utils.dlpack.to_dlpack(x.detach()), False, loan)
             loan.array.flags &= ~(NDP_F_READONLY | NDP_F_LEGACY_OK)
-    return hold_storage(loan, storage)
+    return hold_storage(loan, storage, mode)
 
 
 cdef int read_torch_subclass(x, ndp_loan *loan, unsigned mode, PyObject *stream,
@@ -67,61 +69,14 @@ cdef int read_torch_subclass(x, ndp_loan *loan, unsigned mode, PyObject *stream,
             return NDPY_TRACED
         if not ndpy_fits_storage(&loan.array, base, storage.nbytes()):
             raise BufferError("the tensor's storage has been shrunk; resize it back first")
-        return hold_storage(loan, storage)
+        return hold_storage(loan, storage, mode)
     return NDPY_READ
 
 
-cdef bint same_reading(probe) except -1:
-    """Whether the fast route reads the probe as the safe one does, or leaves it to that one."""
-    cdef ndp_loan fast, safe
-    cdef size_t dims
-    ndp_loan_init(&fast)
-    ndp_loan_init(&safe)
-    try:
-        expected = ndpy_read_torch_safely(probe, 0, &safe)
-        outcome = ndpy_read_torch_quickly(probe, 0, &fast)
-        if expected != NDPY_READ or outcome != NDPY_READ:
-            return outcome == (NDPY_NOT_ARRAY if expected == NDPY_UNRESOLVED else expected)
-        dims = safe.array.tensor.ndim * sizeof(int64_t)
-        return (fast.array.tensor.data == safe.array.tensor.data
-                and fast.owner.context == safe.owner.context
-                and fast.array.tensor.ndim == safe.array.tensor.ndim
-                and ndp_dtype_equal(fast.array.tensor.dtype, safe.array.tensor.dtype)
-                and ndp_device_equal(fast.array.tensor.device, safe.array.tensor.device)
-                and memcmp(fast.shape, safe.shape, dims) == 0
-                and memcmp(fast.strides, safe.strides, dims) == 0)
-    finally:
-        ndpy_loan_end(&fast)
-        ndpy_loan_end(&safe)
+cdef public object ndpy_torch_storage_object(void *storage_impl):
+    return torch_hooks().storage_at(<uintptr_t>storage_impl)
 
 
-cdef object link_fast_reader(bytes path, probe):
-    """Why the fast route cannot be tried, or None. `probe` is a plain tensor."""
-    torch = torch_module()
-    cdef const char *missing = ndpy_torch_link(
-        path, torch._C.TensorBase.untyped_storage, torch.UntypedStorage,
-        kDLROCM if getattr(torch.version, "hip", None) else kDLCUDA)
-    if missing:
-        return f"{missing.decode()} was not found"
-    if <uintptr_t>ndpy_torch_impl(probe) != probe._cdata:
-        return "its tensor object has an unknown layout"
-    storage = probe.untyped_storage()
-    ndpy_torch_find_storage(probe, storage, <void *><uintptr_t>storage._cdata)
-
-
-cdef object settle_torch_reader():
-    """Checks the fast route, once. Until that is done, every thread uses the safe one."""
-    global torch_reader_state
-    if not torch_lock.acquire(False):
-        return torch_reader_state or "safe (the fast route is being checked)"
-    if _wants_safe_readers():
-        mismatch = "NDPORT_SAFE_READERS is set"
-    else:
-        try:
-            mismatch = torch_hooks().fast_reader_mismatch(link_fast_reader, same_reading)
-        except Exception as error:
-            mismatch = f"checking the fast route raised {error!r}"
-    if mismatch is None:
-        ndpy_torch_trust(vars(torch_module().autograd.forward_ad))
-    torch_reader_state = "fast (torch's C shim)" if mismatch is None else f"safe ({mismatch})"
-    return torch_reader_state
+def _torch_owns(NDArray array not None):
+    """Whether the array is known to be on the memory of a torch tensor on the CPU."""
+    return ndpy_torch_guards(array.array)

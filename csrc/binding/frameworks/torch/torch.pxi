@@ -1,16 +1,25 @@
 # torch as a framework: its types, dtypes and devices, and the way back.
 
+cdef extern from "binding/frameworks/torch/symbols.h":
+    enum:
+        NDPY_TORCH_READER, NDPY_TORCH_MODES, NDPY_TORCH_RESULTS, NDPY_TORCH_COUNTS
+        NDPY_TORCH_MEMORY
+    bint ndpy_torch_trusts(unsigned route)
+
+cdef extern from "binding/frameworks/torch/reader.h":
+    int ndpy_read_torch(object, ndp_loan *, unsigned, PyObject *, const ndpy_reader *) except -1
+    int ndpy_read_torch_quickly(object x, unsigned mode, ndp_loan *loan) except -1
+
 cdef extern from "binding/frameworks/torch/writer.h":
     object ndpy_write_torch(const ndpy_framework *, ndp_loan *)
     int ndpy_check_torch_dtype(const ndpy_framework *, DLDataType) except -1
+    object ndpy_torch_own_result(const ndp_array *)
 
 cdef extern from "binding/frameworks/torch/modes.h":
-    c_bool ndpy_torch_may_record()
+    unsigned ndpy_torch_watchers()
     int ndpy_torch_mark_written(object tensor) except -1
-    bint ndpy_torch_included_keys(uint64_t *out)
-    bint ndpy_torch_bump(object tensor)
-    void ndpy_torch_trust_modes(uint64_t inference)
 
+cdef set torch_started_devices = set()
 cdef object torch_linked = None
 
 
@@ -70,7 +79,14 @@ cdef int torch_stream(const ndpy_framework *framework, DLDevice device, void **o
 
 
 cdef public int ndpy_torch_increment_version(x) except -1:
-    torch_module()._C._increment_version((x,))
+    torch_hooks().mark_written(x)
+    return 0
+
+
+cdef public int ndpy_torch_start_device(DLDevice device) except -1:
+    if device.device_type not in torch_started_devices:
+        torch_hooks().start_device(device_object(device))
+        torch_started_devices.add(device.device_type)
     return 0
 
 
@@ -110,21 +126,6 @@ cdef object resolve_torch(x, const ndpy_needs *needs):
     return target
 
 
-# For the check of the quick routes in modes.c, which ndport/_frameworks/torch/modes.py makes.
-
-def _torch_included_keys():
-    cdef uint64_t word
-    return word if ndpy_torch_included_keys(&word) else None
-
-
-def _torch_bump(tensor):
-    return ndpy_torch_bump(tensor)
-
-
-def _torch_trust_modes(uint64_t inference):
-    ndpy_torch_trust_modes(inference)
-
-
 cdef ndpy_framework torch_framework
 cdef ndpy_reader tensor_reader = ndpy_reader(
     &torch_framework, ndpy_read_torch, NDPY_ON_CURRENT_STREAM | NDPY_IGNORES_STREAM, 0)
@@ -154,7 +155,8 @@ torch_framework.check_dtype = ndpy_check_torch_dtype
 torch_framework.accepts = NDPY_ACCEPTS_GAPS | NDPY_ACCEPTS_PACKED | NDPY_ACCEPTS_DEVICES
 torch_framework.current_stream = torch_stream
 torch_framework.mark_written = ndpy_torch_mark_written
-torch_framework.may_record = ndpy_torch_may_record
+torch_framework.watchers = ndpy_torch_watchers
+torch_framework.own_result = ndpy_torch_own_result
 torch_framework.parse_dtype = parse_torch_dtype
 torch_framework.parse_device = parse_torch_device
 torch_framework.axes = axes_from_hooks

@@ -1,6 +1,9 @@
 #include "binding/frameworks/torch/writer.h"
 
 #include "binding/protocols/table.h"
+#include "core/layout.h"
+#include "cuda/allocate.h"
+#include "cuda/stream.h"
 
 int ndpy_check_torch_dtype(const ndpy_framework *Py_UNUSED(self), DLDataType dtype) {
     static atomic_bool found[NDP_DTYPE_COUNT];
@@ -14,11 +17,58 @@ int ndpy_check_torch_dtype(const ndpy_framework *Py_UNUSED(self), DLDataType dty
 
 PyObject *ndpy_write_torch(const ndpy_framework *self, ndp_loan *loan) {
     if (!self->table) return ndpy_write_torch_capsule(loan);
+    const DLDevice device = loan->array.tensor.device;
+    if (NDP_UNLIKELY(device.device_type != kDLCPU) && ndpy_torch_start_device(device) < 0)
+        return NULL;
     /* Despite what its header says, it never calls the deleter of a tensor that it refuses. */
     PyObject *tensor = ndpy_write_table(self->table, loan, NDP_OFFER_DROPPED);
     if (NDP_LIKELY(tensor) || !PyErr_ExceptionMatches(PyExc_RuntimeError)) return tensor;
     PyObject *error = ndpy_take_exception();
-    tensor = ndpy_torch_refused(error, loan->array.tensor.device);
+    tensor = ndpy_torch_refused(error, device);
     Py_DECREF(error);
     return tensor;
+}
+
+/* ---- Results. What comes through DLPack has a foreign deleter and cannot be resized. ---- */
+
+static void delete_tensor(void *handle, void *Py_UNUSED(data)) { ndpy_torch.delete_tensor(handle); }
+
+/* torch's ScalarType, or -1. */
+static int32_t code_of(DLDataType dtype) {
+    for (int32_t code = 0; code < NDPY_TORCH_DTYPES; code++)
+        if (ndp_dtype_equal(ndpy_torch.dtypes[code], dtype)) return code;
+    return -1;
+}
+
+ndp_status ndpy_torch_allocate(const ndpy_framework *self, const ndp_spec *spec, void *stream,
+                               ndp_array **out, ndp_error *error) {
+    const bool on_cpu = spec->device.device_type == kDLCPU;
+    const int32_t code = code_of(spec->dtype);
+    if (code < 0 || (!on_cpu && spec->device.device_type != ndpy_torch.gpu))
+        return on_cpu || !self->table ? ndp_device_allocate(spec, stream, out, error)
+                                      : ndp_table_allocate(self->table, spec, stream, out, error);
+    ndp_loan loan;
+    NDP_TRY(ndp_spec_describe(spec, &loan, error));
+    void *handle, *data;
+    if (ndpy_torch.empty(spec->ndim, loan.shape, loan.strides, code,
+                         on_cpu ? ndpy_torch.cpu : ndpy_torch.cuda, spec->device.device_id,
+                         &handle))
+        return ndp_set_error(error, NDP_MEMORY_ERROR, "torch could not allocate %lld bytes on %s",
+                             (long long)ndp_nbytes(&loan.array),
+                             ndp_device_text(spec->device).text);
+    loan.owner = (ndp_owner){delete_tensor, handle, NULL};
+    loan.owner_flags = on_cpu ? 0 : NDP_OWNER_STREAM_ORDERED;
+    loan.stream = stream;
+    if (ndpy_torch.data(handle, &data)) data = NULL; /* which the validator refuses */
+    const ndp_status status = ndp_spec_wrap(spec, &loan, data, out, error);
+    ndp_loan_end(&loan);
+    return status;
+}
+
+PyObject *ndpy_torch_own_result(const ndp_array *array) {
+    const ndp_owner *owner = &array->storage->owner;
+    /* Were anything else on its memory, a resize_() of the tensor would leave that dangling. */
+    if (owner->release != delete_tensor || !ndp_array_is_root(array) || ndp_use_count(array) > 1)
+        Py_RETURN_NONE;
+    return ndpy_torch.wrap(owner->context);
 }

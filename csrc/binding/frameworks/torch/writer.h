@@ -2,16 +2,22 @@
 #ifndef NDP_BINDING_FRAMEWORKS_TORCH_WRITER_H
 #define NDP_BINDING_FRAMEWORKS_TORCH_WRITER_H
 
-#include "binding/base/framework.h"
+#include "binding/frameworks/torch/symbols.h"
 
 /* The framework's functions. */
 PyObject *ndpy_write_torch(const ndpy_framework *self, ndp_loan *loan);
 int ndpy_check_torch_dtype(const ndpy_framework *self, DLDataType dtype);
+PyObject *ndpy_torch_own_result(const ndp_array *array);
+
+/* The framework's allocate_result, once NDPY_TORCH_RESULTS is trusted. */
+ndp_status ndpy_torch_allocate(const ndpy_framework *self, const ndp_spec *spec, void *stream,
+                               ndp_array **out, ndp_error *error);
 
 /* In torch.pxi. The check before it is cached; the writer for a torch that has no exchange table;
-   and what replaces the RuntimeError of that table. */
+   what replaces the RuntimeError of that table; and what must come before its use on a device. */
 int ndpy_find_torch_dtype(DLDataType dtype);
 PyObject *ndpy_write_torch_capsule(ndp_loan *loan);
 PyObject *ndpy_torch_refused(PyObject *error, DLDevice device);
+int ndpy_torch_start_device(DLDevice device);
 
 #endif

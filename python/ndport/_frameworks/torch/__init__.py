@@ -1,7 +1,15 @@
 """torch's hooks."""
 
-from ndport._frameworks.torch.autograd import differentiate as differentiate
-from ndport._frameworks.torch.library import register as register
-from ndport._frameworks.torch.library import trace as trace
+from ndport._frameworks.torch.advice import advise as advise
+from ndport._frameworks.torch.calls import differentiate as differentiate
+from ndport._frameworks.torch.calls import supervise as supervise
+from ndport._frameworks.torch.calls import trace as trace
+from ndport._frameworks.torch.checks import check_quick_routes as check_quick_routes
+from ndport._frameworks.torch.compiler import register as register
+from ndport._frameworks.torch.compiler import register_autocast as register_autocast
 from ndport._frameworks.torch.modes import records as records
+from ndport._frameworks.torch.private import address_of as address_of
+from ndport._frameworks.torch.private import mark_written as mark_written
+from ndport._frameworks.torch.private import no_torch_function as no_torch_function
+from ndport._frameworks.torch.private import storage_at as storage_at
 from ndport._frameworks.torch.tensors import *

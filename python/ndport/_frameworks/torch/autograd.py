@@ -1,20 +1,20 @@
-"""A call as a node in torch's autograd graph."""
+"""A call as a node in torch's autograd graph. gradient.pxi does the same for the usual call."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ndport._core import Operator, _key_names, convert
-from ndport._frameworks.torch.modes import hidden_from_dynamo
+from ndport._core import Operator, _TorchRecorder, convert
+from ndport._frameworks.torch import private, writes
+from ndport._frameworks.torch.private import hidden_from_dynamo
 from ndport._ops.backward import backward_of, gradients
-from ndport._ops.keys import DispatchKey, exclude_keys
-from ndport._ops.nested import as_returned
-from ndport._ops.state import schema_of, sides_of, state_of
+from ndport._ops.state import Backward, schema_of, sides_of
 
 
 class _Thread(threading.local):
@@ -25,8 +25,11 @@ thread = _Thread()
 # isinstance, without a Python frame.
 _is_tensor = functools.partial(type.__instancecheck__, torch.Tensor)
 
+# One for each backward that has been used, by its id. Graphs and the extension count on them.
+_recorders: dict[int, _Recorder] = {}
 
-def _differentiable(x: Any) -> bool:
+
+def differentiable(x: Any) -> bool:
     return bool(x.is_floating_point() or x.is_complex())
 
 
@@ -35,12 +38,12 @@ def _prepared(grad: Any, align: int) -> Any:
 
     That of a sum is one number broadcast, and that of sgn has no memory at all.
     """
-    if not _differentiable(grad):
+    if not differentiable(grad):
         return None
     if grad.layout is not torch.strided:
         grad = grad.to_dense()
     if (
-        grad._is_zerotensor()
+        private.is_zero(grad)
         or grad.is_neg()
         or grad.is_conj()
         or (align and grad.storage_offset() * grad.element_size() % align)
@@ -50,47 +53,111 @@ def _prepared(grad: Any, align: int) -> Any:
 
 
 class _Recorder:
-    """What one operator's calls share."""
+    """What the calls with one backward share.
 
-    def __init__(self, op: Operator) -> None:
-        self.op = op
+    A node holds tensors only as saved ones, whose versions torch checks, which it frees after use,
+    and which make no cycle. Its `outline` and `returned` are the arguments and the results without
+    them.
+    """
+
+    def __init__(self, op: Operator, rule: Backward) -> None:
+        self.op, self.rule = op, rule
         self.args, self.results = sides_of(op)
         self.writes = any(param.written for param in self.args.params)
         self.align = max(param.align for param in (*self.args.params, *self.results.params))
-        # A class for each operator, as torch names a grad_fn after it.
-        methods = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
-        function: Any = type(op.name, (torch.autograd.Function,), methods)
-        # Function.apply only adds what torch.func needs, and that is refused before.
-        self.apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        # A class for each, as torch names a grad_fn after it, and compiles one backward for it.
+        methods = {"forward": staticmethod(self.forward), "backward": staticmethod(_backward)}
+        self.function: Any = type(op.name, (torch.autograd.Function,), methods)
+        self.apply = private.bare_apply(self.function)
+        node = private.node_class(self.function)
+        node.recorder = id(rule)
+        node.outline, node.returned = ((...,) * len(side.params) for side in sides_of(op))
+
+    def add_quick_route(self) -> None:
+        if (
+            self.writes
+            or any(param.type != "Tensor" for param in self.results.params)
+            or any(param.type.count("[") > (not param.holds_tensors) for param in self.args.params)
+        ):
+            return
+        defaults = tuple(param.default[0] if param.default else None for param in self.args.params)
+        self.quick = _TorchRecorder(self.op, self, defaults)
+        self.function.forward = staticmethod(self.quick.forward)
+        if method := self.quick.install():
+            private.node_class(self.function).apply = method
+
+    def forward(self, node: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
+        """The outline of the results is added to `call`."""
+        run, operands = call
+        results = run(operands)
+        outputs = self.results.tensors(results)
+        call.append(self.results.outline(results))
+        node.outline, node.returned = self.args.outline(operands), call[-1]
+        node.save_for_backward(*inputs, *(outputs if self.rule.reads_results else ()))
+        return tuple(outputs)
+
+    def backward(self, node: Any, *grads: Any) -> tuple[Any, ...]:
+        return _backward(node, *grads)
+
+    def run(self, grads: Sequence[Any], args: Sequence[Any], results: Any) -> tuple[Any, ...]:
+        """Calls the backward. `grads` has an entry for each result, and is prepared."""
+        given = [grad if i in self.results.places else None for i, grad in enumerate(grads)]
+        results = tuple(results) if self.rule.reads_results else None
+        before, thread.in_backward = thread.in_backward, True
+        try:
+            returned = self.rule.function(tuple(given), tuple(args), results)
+        finally:
+            thread.in_backward = before
+        return self.checked(returned, args)
+
+    @hidden_from_dynamo
+    def checked(self, returned: Any, args: Sequence[Any]) -> tuple[Any, ...]:
+        return None, *gradients(self.op, returned, args, torch.Tensor)
 
 
-def _forward(ctx: Any, call: list[Any], *inputs: Any) -> tuple[Any, ...]:
-    """`ctx` holds tensors only through save_for_backward, which checks their versions, frees
-    them after use and makes no cycle. The outline of the results is added to `call`."""
-    recorder, backward, run, operands = call
-    results = run(operands)
-    outputs = recorder.results.tensors(results)
-    call.append(recorder.results.outline(results))
-    ctx.call = recorder, backward, recorder.args.outline(operands), call[-1]
-    ctx.save_for_backward(*inputs, *(outputs if backward.reads_results else ()))
-    return tuple(outputs)
+def recorder_of(op: Operator) -> _Recorder:
+    rule = backward_of(op, "or if no gradient is wanted, pass x.detach() or use torch.no_grad()")
+    if id(rule) not in _recorders:
+        made = _Recorder(op, rule)
+        if _recorders.setdefault(id(rule), made) is made:
+            made.add_quick_route()
+    return _recorders[id(rule)]
 
 
 @hidden_from_dynamo
-def _backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-    recorder, backward, args, outline = ctx.call
-    saved = iter(ctx.saved_tensors)
-    args = tuple(recorder.args.refill(args, saved))
-    results = tuple(recorder.results.refill(outline, saved)) if backward.reads_results else None
-    given = recorder.results.refill(outline, [_prepared(grad, recorder.align) for grad in grads])
-    if len(recorder.results.places) < len(given):
-        given = [grad if i in recorder.results.places else None for i, grad in enumerate(given)]
-    before, thread.in_backward = thread.in_backward, True
-    try:
-        returned = backward.function(tuple(given), args, results)
-    finally:
-        thread.in_backward = before
-    return None, *gradients(recorder.op, returned, args, torch.Tensor)
+def _backward(node: Any, *grads: Any) -> tuple[Any, ...]:
+    """Compiled autograd reads this, and records the one call that it makes."""
+    return run_backward(node.recorder, node.outline, node.returned, node.saved_tensors, grads)
+
+
+@hidden_from_dynamo
+def run_backward(
+    key: int, outline: Any, returned: Any, saved: Sequence[Any], grads: Sequence[Any]
+) -> tuple[Any, ...]:
+    recorder, supply = _recorders[key], iter(saved)
+    args = recorder.args.refill(outline, supply)
+    results = recorder.results.refill(returned, itertools.chain(supply, itertools.repeat(None)))
+    prepared = [_prepared(grad, recorder.align) for grad in grads]
+    return recorder.run(recorder.results.refill(returned, prepared), args, results)
+
+
+def _check_arguments(op: Operator, tensors: Sequence[Any], returned: set[str]) -> None:
+    for index, (param, x) in enumerate(tensors):
+        if not isinstance(x, torch.Tensor):
+            if param.written or not index:
+                role = "is written" if param.written else "decides the type of the results"
+                raise TypeError(
+                    f"{op.name}: an argument requires grad, but {param.name}, which {role}, is "
+                    f"{type(x).__name__}; pass nd.convert({param.name}, 'torch')"
+                )
+        elif param.name in returned:
+            writes.check_written(op, param.name, x)
+        elif param.written and differentiable(x):
+            raise BufferError(
+                f"{op.name}: an argument requires grad, but {param.name} is written and not "
+                "returned, so its gradient would be lost; make it a result in the schema, as in "
+                "`-> Tensor(a!)`"
+            )
 
 
 def _clone_written_arguments(op: Operator, args: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -102,45 +169,32 @@ def _clone_written_arguments(op: Operator, args: list[Any]) -> tuple[list[Any], 
     """
     schema = schema_of(op)
     returned = {schema.args[r.alias_of].name for r in schema.results if r.alias_of is not None}
+    given = list(sides_of(op)[0].each(args))
+    _check_arguments(op, given, returned)
+    tensors = [(param, x if _is_tensor(x) else convert(x, "torch")) for param, x in given]
+    writes.check_overlaps(op, tensors, "autograd")
+    written = [
+        (x, x.detach().clone() if param.name in returned else x)
+        for param, x in tensors
+        if param.written
+    ]
     inputs: list[Any] = []
     operands: list[Any] = []
-    for param, x in sides_of(op)[0].each(args):
-        if not isinstance(x, torch.Tensor):
-            if param.written or not inputs:
-                role = "is written" if param.written else "decides the type of the results"
-                raise TypeError(
-                    f"{op.name}: an argument requires grad, but {param.name}, which {role}, is "
-                    f"{type(x).__name__}; pass nd.convert({param.name}, 'torch')"
-                )
-            inputs.append(convert(x, "torch", copy=True))
-        elif not param.written:
-            inputs.append(x)
-        elif param.name not in returned and _differentiable(x):
-            raise BufferError(
-                f"{op.name}: an argument requires grad, but {param.name} is written and not "
-                "returned, so its gradient would be lost; make it a result in the schema, as in "
-                "`-> Tensor(a!)`, or use torch.no_grad()"
-            )
-        elif x.requires_grad and (x if x._base is None else x._base).is_leaf:
-            raise RuntimeError(
-                f"{op.name}: {param.name} is written, but is a leaf that requires grad or a view "
-                f"of one; pass {param.name}.clone(), or use torch.no_grad()"
-            )
-        else:
-            inputs.append(x.clone())
-        operands.append(x.detach().clone() if param.name in returned else x)
+    for (_, original), (_, x) in zip(given, tensors, strict=True):
+        same = [operand for each, operand in written if writes.same_view(each, x)]
+        inputs.append(x.clone() if same or original is not x else x)
+        operands.append(same[0] if same else original)
     return inputs, operands
 
 
 def record(op: Operator, args: list[Any], run: Callable[[list[Any]], list[Any]]) -> list[Any]:
     """Gives the results of `run(args)`, which makes the call, with their place in the graph."""
-    backward = backward_of(op, "pass x.detach(), or use torch.no_grad()")
-    recorder = state_of(op).part(_Recorder)
+    recorder = recorder_of(op)
     inputs, operands = recorder.args.tensors(args), args
     if recorder.writes or not all(map(_is_tensor, inputs)):
         inputs, tensors = _clone_written_arguments(op, args)
         operands = recorder.args.refill(args, tensors)
-    call: list[Any] = [recorder, backward, run, operands]
+    call: list[Any] = [run, operands]
     outputs = recorder.apply(call, *inputs)
     results: list[Any] = recorder.results.refill(call[-1], outputs)
     for index, param in enumerate(recorder.results.params) if recorder.writes else ():
@@ -150,43 +204,6 @@ def record(op: Operator, args: list[Any], run: Callable[[list[Any]], list[Any]])
 
 
 def run_kernel(op: Operator, args: list[Any]) -> list[Any]:
-    """Calls the operator, and copies any result that shares memory with an argument or another
-    result. torch takes them for new tensors, so it would miss a write through one to the other.
-    """
-    results = op.call_boxed(args)
-    taken, given = sides_of(op)
-    spans = list(map(_span, filter(_is_tensor, taken.tensors(args))))
-    outputs = given.tensors(results)
-    for index, result in enumerate(outputs):
-        low, high = span = _span(result)
-        for start, end in spans:
-            if low < end and start < high and not any(result is arg for arg in args):
-                outputs[index] = result.clone()
-                break
-        spans.append(span)
-    return given.refill(results, outputs)
-
-
-def _span(x: Any) -> tuple[int, int]:
-    storage = x.untyped_storage()
-    start = storage.data_ptr()
-    return start, start + storage.nbytes()
-
-
-def refuse_transforms(op: Operator) -> None:
-    if torch._C._are_functorch_transforms_active():
-        raise RuntimeError(
-            f"{op.name}: cannot run under torch.vmap or a torch.func transform; call it outside, "
-            "on the whole batch or in a loop, and take gradients with torch.autograd.grad"
-        )
-
-
-@hidden_from_dynamo
-def differentiate(op: Operator, args: list[Any], past_layers: bool) -> Any:
-    """Where a call goes when a tensor requires grad. `args` is every argument, in order."""
-    if past_layers:
-        keys = map(DispatchKey, _key_names().values())
-        with exclude_keys([key for key in keys if key > DispatchKey.Autograd]):
-            return differentiate(op, args, False)
-    refuse_transforms(op)
-    return as_returned(record(op, args, functools.partial(run_kernel, op)))
+    """As op.call_boxed, for a call that torch's profiler and autocast have already seen."""
+    returned = op._call_unwatched(args)
+    return [returned] if len(schema_of(op).results) == 1 else list(returned or ())

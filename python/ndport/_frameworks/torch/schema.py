@@ -69,6 +69,23 @@ def signature(op: Operator) -> str:
     return f"({', '.join([*positional, '*', *named])}) -> ({results})"
 
 
+def split(schema: Schema, args: Sequence[Any], pin: str) -> tuple[list[Any], dict[str, Any]]:
+    """The positional and the keyword arguments of a call to the custom op."""
+    count = sum(not param.keyword_only for param in schema.args)
+    named = dict(zip(argument_names(schema)[count:], args[count:], strict=True))
+    return list(args[:count]), {**named, PIN: pin} if pin else named
+
+
+def new_results(schema: Schema, results: Sequence[Any]) -> list[Any]:
+    """The custom op returns no written argument, as torch cannot compile one that does."""
+    return [x for param, x in zip(schema.results, results, strict=True) if param.declared]
+
+
+def all_results(schema: Schema, args: Sequence[Any], returned: Any) -> list[Any]:
+    new = iter(returned if isinstance(returned, list | tuple) else [returned])
+    return [next(new) if p.alias_of is None else args[p.alias_of] for p in schema.results]
+
+
 def torch_dtype(dtype: Any) -> Any:
     _check_dtype("torch", dtype)
     return getattr(torch, DType(dtype).name)

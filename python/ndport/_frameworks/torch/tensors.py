@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ndport._core import Device, DType, TensorAxes
-from ndport._frameworks.torch.modes import has_tangent, hidden_from_dynamo, plain_torch
+from ndport._frameworks.torch import private
+from ndport._frameworks.torch.modes import has_tangent
+from ndport._frameworks.torch.private import hidden_from_dynamo
 
 _DEVICE_NAMES = {"mps": "metal", "xpu": "oneapi", "xla": "tpu"}
 
@@ -70,7 +69,7 @@ def why_unresolved(x: Any) -> tuple[str, str] | None:
         return "it is a negative view, whose sign is not stored", "x.resolve_neg()"
     if torch.Tensor.is_conj(x):
         return "it is a conjugate view, whose sign is not stored", "x.resolve_conj()"
-    if torch.Tensor._is_zerotensor(x):
+    if private.is_zero(x):
         return "it is a zero tensor, which has no memory", "x.clone()"
     return None
 
@@ -78,7 +77,7 @@ def why_unresolved(x: Any) -> tuple[str, str] | None:
 @hidden_from_dynamo
 def storage_of(x: Any) -> Any:
     """The tensor's storage, or None if it only wraps another tensor."""
-    with torch._C.DisableTorchFunction():
+    with private.no_torch_function():
         try:
             storage = torch.Tensor.untyped_storage(x)
             return storage if storage.data_ptr() or not storage.nbytes() else None
@@ -100,24 +99,21 @@ def check_fits_storage(x: Any, storage: Any) -> None:
 
 
 @hidden_from_dynamo
-def fast_reader_mismatch(
-    link: Callable[[bytes, Any], str | None], same_reading: Callable[[Any], bool]
-) -> str | None:
-    """Why the fast reader cannot be trusted with this torch, or None."""
-    library = "libtorch_cpu.dylib" if sys.platform == "darwin" else "libtorch_cpu.so"
-    path = os.path.join(os.path.dirname(torch.__file__), "lib", library)
-    with plain_torch(), torch.enable_grad():
-        real = torch.zeros(4, 5, 6, dtype=torch.float32, device="cpu")
-        if problem := link(os.fsencode(path), real):
-            return problem
-        pairs = torch.view_as_complex(real.view(60, 2))
-        tracked = real.clone().requires_grad_()
-        probes = [real, real[1:, ::2].permute(2, 0, 1), real[1, 2, 3], tracked]
-        probes += [real.view(torch.bfloat16), real.view(torch.uint8), pairs]
-        probes += [pairs.conj(), pairs.conj().imag, torch._efficientzerotensor(3, device="cpu")]
-        if not all(map(same_reading, probes)):
-            return "it disagreed with the safe route on a probe tensor"
-        with torch.no_grad():
-            if not same_reading(tracked):
-                return "it disagreed with the safe route about grad mode"
-    return None
+def forbid_resizing(storage: Any) -> None:
+    """For when the memory cannot be kept. This is what numpy() does, and it cannot be undone."""
+    with private.plain_torch():
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+
+
+@hidden_from_dynamo
+def copy_result(x: Any) -> Any:
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+@hidden_from_dynamo
+def start_device(device: Device) -> None:
+    """torch's from_dlpack does this before it makes a tensor, but its exchange table does not."""
+    kind = str(device).partition(":")[0]
+    backend = getattr(torch, {"cuda": "cuda", "rocm": "cuda", "oneapi": "xpu"}.get(kind, ""), None)
+    if backend is not None and backend.is_available():
+        backend.init()

@@ -1,0 +1,53 @@
+"""The advice in an error, in torch's terms. An NDArray would cut a tensor off from its gradient."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ndport._core import Operator
+from ndport._frameworks.torch import autocast, private
+from ndport._frameworks.torch.private import hidden_from_dynamo
+from ndport._ops.state import schema_of
+
+# The dispatcher's messages start with the argument, or the item of one, and end with the advice.
+_PLACE = re.compile(r"(\w+)((?:\[\d+\])*) ")
+_ADVICE = re.compile(r"(?:pass )?nd\.asarray\(x, (\w+)=(\S+)\)(?: makes it so)?$")
+_TORCH_ALIGNMENT = 64
+
+
+def _remedy(place: str, option: str, value: str, written: bool) -> str:
+    if option == "align" and int(value) > _TORCH_ALIGNMENT:
+        remedy = (
+            f"torch aligns to only {_TORCH_ALIGNMENT}, so pass nd.convert(nd.asarray("
+            f"torch.empty_like({place}), align={value}), 'torch').copy_({place})"
+        )
+    else:
+        remedy = f"pass {place}.{'contiguous' if option == 'order' else 'clone'}()"
+    return f"{remedy}, and as it is written, copy that back with copy_()" if written else remedy
+
+
+@hidden_from_dynamo
+def advise(op: Operator, error: BaseException, args: Sequence[Any]) -> None:
+    """Changes the message of an error about a torch tensor, and leaves any other alone."""
+    if type(error) not in (TypeError, ValueError, BufferError):
+        return
+    name, _, text = str(error).partition(": ")
+    place = _PLACE.match(text)
+    params = {param.name: (param, x) for param, x in zip(schema_of(op).args, args, strict=True)}
+    if name != op.name or not place or place[1] not in params:
+        return
+    param, x = params[place[1]]
+    for index in map(int, re.findall(r"\d+", place[2])):
+        x = x[index] if isinstance(x, list | tuple) and index < len(x) else None
+    if not isinstance(x, torch.Tensor):
+        return
+    if advice := _ADVICE.search(text):
+        text = text[: advice.start()] + _remedy(place[0][:-1], advice[1], advice[2], param.written)
+    elif " has dtype " in text and private.is_autocasting() and op not in autocast.policies:
+        choices = ", ".join(map(repr, autocast.POLICIES))
+        text += f"; for torch.autocast, call the operator's register_autocast with one of {choices}"
+    error.args = (f"{name}: {text}",)

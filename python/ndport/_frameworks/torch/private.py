@@ -1,0 +1,232 @@
+"""Every private name of torch's that ndport uses from Python.
+
+Importing this needs only those that every torch 2 has. The others are looked up when they are
+called for, and each function says what it does without them, if it can do anything.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.autograd import forward_ad, profiler
+from torch.utils import _python_dispatch
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_C: Any = torch._C
+_KEY = _C.DispatchKey
+
+# ---- Dynamo ----
+
+# Looked up here, as torch.compile takes an interest in any function that mentions torch.
+try:
+    _frames = _C._dynamo.eval_frame
+    _set_strategy = _frames.set_code_exec_strategy
+    _SKIP = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP)
+except AttributeError:  # calls are then only slower to start
+    _SKIP = None
+
+
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """Keeps torch.compile out of a function and all that it calls, as torch.compiler.disable does
+    at the price of a slow import. After a graph break, it would compile whatever a call runs."""
+    if _SKIP is not None:
+        _set_strategy(function.__code__, _SKIP)
+    return function
+
+
+def node_being_traced() -> Any:
+    """The FX node that Dynamo is running on fake tensors, or None if there is none to be had."""
+    current = getattr(sys.modules.get("torch._dynamo.utils"), "get_current_node", None)
+    return current() if current else None
+
+
+def mark_cacheable(function: Callable[..., Any], version: str) -> None:
+    """Lets AOTAutograd cache a graph that calls it. Without this, such a graph is not cached."""
+    from torch._inductor import config
+
+    marked = getattr(config, "unsafe_marked_cacheable_functions", None)
+    if isinstance(marked, dict):
+        marked[f"{function.__module__}.{function.__name__}"] = version
+
+
+def no_new_symbols() -> Any:
+    """Dynamo expects to find each data-dependent size that a node makes among its results."""
+    return torch._guards.TracingContext.get().fake_mode.shape_env.ignore_fresh_unbacked_symbols()
+
+
+def is_exporting() -> bool:
+    return bool(getattr(torch.compiler, "is_exporting", bool)())
+
+
+# ---- The thread's state ----
+
+DispatchMode: Any = _python_dispatch.TorchDispatchMode
+no_torch_function = _C.DisableTorchFunction
+is_jit_tracing = _C._is_tracing
+in_transform = _C._are_functorch_transforms_active
+is_autocasting = _C._is_any_autocast_enabled
+
+# A module's globals, and the name of one. The extension reads them too.
+DUAL_LEVEL = vars(forward_ad), "_current_level"
+PROFILING = vars(profiler), "_is_profiler_enabled"
+
+
+def in_dual_level() -> bool:
+    return bool(DUAL_LEVEL[0][DUAL_LEVEL[1]] >= 0)
+
+
+def is_profiling() -> bool:
+    return bool(PROFILING[0].get(PROFILING[1]))
+
+
+def profiled(name: str, args: Sequence[Any]) -> Any:
+    """A context that the profiler takes for an op, or else for a range of the user's."""
+    quick = getattr(_C._profiler, "_RecordFunctionFast", None)
+    return quick(name, list(args)) if quick else torch.profiler.record_function(name)
+
+
+def in_dispatch_mode() -> bool:
+    return bool(
+        _C._len_torch_dispatch_stack()
+        or _C._dispatch_tls_is_dispatch_key_included(_KEY.PreDispatch)
+    )
+
+
+def no_dispatch_modes() -> Any:
+    if _C._len_torch_dispatch_stack():
+        return _python_dispatch._disable_current_modes()
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def plain_torch() -> Iterator[None]:
+    """Under any mode or transform, tensors that are made here are plain."""
+    with (
+        no_torch_function(),
+        _C._DisableTorchDispatch(),
+        _C._DisableFuncTorch(),
+        torch.inference_mode(False),
+    ):
+        yield
+
+
+def _key_set(names: Sequence[str]) -> Any:
+    keys = _C.DispatchKeySet(_KEY.Undefined)
+    for name in names:
+        keys = keys.add(_C._dispatch_key_parse(name))
+    return keys
+
+
+def with_keys(included: Sequence[str], excluded: Sequence[str]) -> Any:
+    """A context in which the thread includes and excludes exactly these dispatch keys."""
+    return _C._ForceDispatchKeyGuard(_key_set(included), _key_set(excluded))
+
+
+AUTOCAST_KEYS = [name for name in _KEY.__members__ if name.startswith("Autocast")]
+
+
+def no_autocast() -> Any:
+    return _C._DisableAutocast()
+
+
+# ---- Tensors and storages ----
+
+get_storage = torch.Tensor.untyped_storage
+is_zero = torch.Tensor._is_zerotensor
+
+
+def zero_tensor() -> Any:
+    return torch._efficientzerotensor(3, device="cpu")
+
+
+def address_of(x: Any) -> int:
+    """That of a tensor's TensorImpl, or of a storage's StorageImpl."""
+    return int(x._cdata)
+
+
+@hidden_from_dynamo
+def storage_at(address: int) -> Any:
+    return torch.UntypedStorage._new_with_weak_ptr(address)
+
+
+def version_of(x: Any) -> int:
+    return int(x._version)
+
+
+@hidden_from_dynamo
+def mark_written(x: Any) -> None:
+    if not x.is_inference():
+        torch.autograd.graph.increment_version(x)
+
+
+def base_of(x: Any) -> Any:
+    return x if x._base is None else x._base
+
+
+def is_locked_view(x: Any) -> bool:
+    """Whether it is a view that autograd allows no change to, such as one of several chunks."""
+    autograd = _C._autograd
+    return bool(x._is_view() and autograd._get_creation_meta(x) != autograd.CreationMeta.DEFAULT)
+
+
+# ---- Autograd functions ----
+
+
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """Function.apply only adds what torch.func needs."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply
+
+
+def node_class(function: Any) -> Any:
+    """The class of a Function's `ctx`, whose `apply` the engine calls."""
+    return function._backward_cls
+
+
+# ---- Custom ops ----
+
+
+def is_defined(name: str, overload: str) -> bool:
+    try:
+        _C._dispatch_find_schema_or_throw(name, overload)
+    except RuntimeError:
+        return False
+    return True
+
+
+def tags() -> list[Any]:
+    """Without the second, the compiler may pass a layout that the schema refuses."""
+    strides = getattr(torch.Tag, "needs_exact_strides", None) or torch.Tag.needs_fixed_stride_order
+    return [torch.Tag.pt2_compliant_tag, strides]
+
+
+def arguments_of(overload: Any) -> list[Any]:
+    return list(overload._schema.arguments)
+
+
+def has_kernel(overload: Any, key: str) -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
+
+
+def can_keep_effects() -> bool:
+    return hasattr(torch.library, "EffectType")
+
+
+def keep_for_effect(library: Any, overload: Any) -> None:
+    library._register_effectful_op(overload.name(), torch.library.EffectType.ORDERED)
+
+
+def call_below_autograd(overload: Any, keys: Any, /, *args: Any, **keywords: Any) -> Any:
+    with _C._AutoDispatchBelowAutograd():
+        return overload.redispatch(keys & _C._after_autograd_keyset, *args, **keywords)
+
+
+def intercept(overload: Any, make: Callable[[Any], Any]) -> None:
+    """Has calls of the op from Python go to `make(what they went to)`. If this torch makes them in
+    another way, they still reach the op's kernels."""
+    if callable(vars(overload).get("_op")):
+        overload._op = make(overload._op)
