@@ -70,7 +70,11 @@ cdef class _TorchShortcut:
 
     def __call__(self, *given, **keywords):
         cdef tuple args = given[self.skipped:] if self.skipped else given, names = (), kept
-        found = self.operators.get(keywords.get(self.pin_name, ""))
+        if len(args) == len(self.tensors) + 1 and self.pin_name not in keywords:
+            args, pin = args[:-1], args[-1]
+        else:
+            pin = keywords.get(self.pin_name, "")
+        found = self.operators.get(pin) if type(pin) is str else None
         if found is None or not self.is_plain_call((<tuple>found)[0], args, keywords):
             return self.slow(*given, **keywords)
         op, kept = <tuple>found

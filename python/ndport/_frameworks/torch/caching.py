@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,8 +27,9 @@ _CONSTANTS = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 
-# The targets of the nodes that take a pin.
-targets: set[Any] = set()
+# The targets of the nodes that take a pin. A function takes it only as a keyword.
+custom_ops: set[Any] = set()
+functions: set[Any] = set()
 
 
 def _digest(text: str) -> str:
@@ -49,11 +51,16 @@ def own_version() -> str:
 def stamp(describe: Callable[[], str]) -> bool:
     """Makes the key depend on what `describe` gives, if Dynamo is at a call of an operator."""
     node = private.node_being_traced()
-    if node is None or node.target not in targets or private.is_exporting():
+    if node is None or node.target not in custom_ops | functions or private.is_exporting():
         return False
     text = describe()
-    pin, _, before = node.kwargs.get(PIN, "").partition(":")
-    node.update_kwarg(PIN, f"{pin}:{_digest(before + text)}")
+    last = node.args[-1] if node.target in custom_ops and node.args else None
+    by_position = isinstance(last, str) and re.fullmatch(r"[0-9a-f]{16}(:\w+)?", last)
+    pin, _, before = (node.args[-1] if by_position else node.kwargs.get(PIN, "")).partition(":")
+    if by_position:
+        node.update_arg(len(node.args) - 1, f"{pin}:{_digest(before + text)}")
+    else:
+        node.update_kwarg(PIN, f"{pin}:{_digest(before + text)}")
     return True
 
 

@@ -105,9 +105,9 @@ def _run_on_meta(op: Operator, args: list[Any]) -> list[Any]:
     side = sides_of(op)[0]
     for param, x in side.each(args):
         if not (isinstance(x, torch.Tensor) and x.is_meta):
-            raise ValueError(
+            raise BufferError(
                 f"{op.name}: {param.name} has data, but another argument is on the meta device; "
-                "move them to one device"
+                "pass only meta tensors, or nd.placeholder() for that one"
             )
     tensors = [placeholder(tuple(x.shape), x.dtype) for x in side.tensors(args)]
     returned = op.call_with_key("Meta", *side.refill(args, tensors))

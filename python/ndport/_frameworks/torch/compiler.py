@@ -32,7 +32,7 @@ def call_operator(pin: str, policy: str | None, /, *args: Any, **keywords: Any) 
 @functools.cache
 def _introduce() -> None:
     torch.compiler.allow_in_graph([call_operator, autograd.run_backward])
-    caching.targets.add(call_operator)
+    caching.functions.add(call_operator)
 
 
 def register(op: Operator) -> Any:

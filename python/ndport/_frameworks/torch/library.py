@@ -63,7 +63,7 @@ class CustomOp:
         )
         private.intercept(self.overload, self._shortcut)
         torch.library.register_fake(self.overload, self._fake, lib=library)
-        caching.targets.update((self.overload, packet))
+        caching.custom_ops.update((self.overload, packet))
         if only_effect:
             private.keep_for_effect(library, self.overload)
 
@@ -99,33 +99,35 @@ class CustomOp:
         positional, named = split(schema, in_torch_terms(op, args), "" if by_name else pin_of(op))
         return all_results(schema, args, self.overload(*positional, **named))
 
-    def _bind(self, given: Sequence[Any], keywords: dict[str, Any]) -> tuple[Operator, list[Any]]:
-        """torch leaves out the arguments that equal their defaults."""
-        op = self.pinned.get(_pin_in(keywords))
-        if op is None:
+    def _bind(self, given: Any, keywords: dict[str, Any]) -> tuple[Operator, list[Any], str]:
+        """The operator, its arguments and the pin. torch leaves out what equals its default."""
+        arguments = private.arguments_of(self.overload)
+        values = {each.name: keywords.get(each.name, each.default_value) for each in arguments}
+        values.update(zip(list(values), given, strict=False))
+        pin = values.pop(PIN).partition(":")[0]  # caching.stamp adds the rest
+        if pin not in self.pinned:
             raise RuntimeError(
                 f"{self.pinned[''].name}: this graph was traced with another definition of the "
                 "operator; trace it again"
             )
-        rest = private.arguments_of(self.overload)[len(given) : -1]
-        return op, [*given, *(keywords.get(each.name, each.default_value) for each in rest)]
+        return self.pinned[pin], list(values.values()), pin
 
     @hidden_from_dynamo
     def _run(self, *given: Any, **keywords: Any) -> Any:
-        op, args = self._bind(given, keywords)
+        op, args, _ = self._bind(given, keywords)
         # A mode that is still on the stack would send the call back here.
         with torch.no_grad(), private.no_dispatch_modes():
             return as_returned(new_results(schema_of(op), autograd.run_kernel(op, args)))
 
     @hidden_from_dynamo
     def _cast(self, *given: Any, **keywords: Any) -> Any:
-        op, args = self._bind(given, keywords)
-        positional, named = split(schema_of(op), autocast.cast(op, args), _pin_in(keywords))
+        op, args, pin = self._bind(given, keywords)
+        positional, named = split(schema_of(op), autocast.cast(op, args), pin)
         with private.no_autocast():
             return self.overload(*positional, **named)
 
     def _fake(self, *given: Any, **keywords: Any) -> Any:
-        op, args = self._bind(given, keywords)
+        op, args, _ = self._bind(given, keywords)
         _check(op, args)
         device = sides_of(op)[0].tensors(args)[0].device
         declared = filter(None, schema_of(op).declared_results(args, lambda x: (x.shape, x.dtype)))
@@ -138,12 +140,12 @@ class CustomOp:
 
     @hidden_from_dynamo
     def _differentiate(self, keys: Any, /, *given: Any, **keywords: Any) -> Any:
-        op, args = self._bind(given, keywords)
+        op, args, pin = self._bind(given, keywords)
         schema = schema_of(op)
         tensors = sides_of(op)[0].tensors(args)
 
         def run(operands: list[Any]) -> list[Any]:
-            positional, named = split(schema, operands, _pin_in(keywords))
+            positional, named = split(schema, operands, pin)
             returned = private.call_below_autograd(self.overload, keys, *positional, **named)
             return all_results(schema, operands, returned)
 
@@ -156,12 +158,6 @@ class CustomOp:
         else:
             results = run(args)
         return as_returned(new_results(schema, results))
-
-
-def _pin_in(keywords: dict[str, Any]) -> str:
-    """After a colon comes what caching.stamp adds."""
-    pin: str = keywords.get(PIN, "")
-    return pin.partition(":")[0]
 
 
 def _free_name(qualified: str) -> str:

@@ -15,7 +15,8 @@ from ndport._ops.nested import map_items
 from ndport._ops.schema import Param, Schema
 from ndport._ops.state import schema_of
 
-# The last argument of every custom op: see pin_of.
+# The last positional argument of every custom op: see pin_of. torch's own rule for autocast takes
+# no keywords.
 PIN = "_ndport_pin"
 
 
@@ -49,8 +50,8 @@ def signature(op: Operator) -> str:
             f"{op.name}: it takes no tensor, so its results are never torch's; give it a Tensor "
             "argument, or call it outside the traced function"
         )
-    positional: list[str] = []
-    named = [f'str {PIN}=""']
+    positional = [f'str {PIN}=""']
+    named: list[str] = []
     defaults_end = False
     for index, name in reversed(list(enumerate(argument_names(schema)))):
         param = schema.args[index]
@@ -66,14 +67,14 @@ def signature(op: Operator) -> str:
             0, f"{_type(param, index)} {name}{suffix}"
         )
     results = ", ".join("Tensor" for result in schema.results if result.declared)
-    return f"({', '.join([*positional, '*', *named])}) -> ({results})"
+    return f"({', '.join([*positional, '*', *named] if named else positional)}) -> ({results})"
 
 
 def split(schema: Schema, args: Sequence[Any], pin: str) -> tuple[list[Any], dict[str, Any]]:
     """The positional and the keyword arguments of a call to the custom op."""
     count = sum(not param.keyword_only for param in schema.args)
     named = dict(zip(argument_names(schema)[count:], args[count:], strict=True))
-    return list(args[:count]), {**named, PIN: pin} if pin else named
+    return [*args[:count], pin] if pin else list(args[:count]), named
 
 
 def new_results(schema: Schema, results: Sequence[Any]) -> list[Any]:
