@@ -19,6 +19,8 @@ PEER = re.compile(
     r"\b(import ([\w. ]+, )*|from )(torch|jax|pyarrow|tvm_ffi|dask|distributed|cupy)\b"
 )
 
+TOO_OLD = re.compile(r"needs? (JAX|torch) ([\d.]+) or newer")
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -40,6 +42,17 @@ def pytest_ignore_collect(collection_path, config):
         )
         return True if needs_peer else None
     return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test of a feature that ndport says needs a newer framework, if that is true."""
+    try:
+        return (yield)
+    except Exception as error:
+        if found := TOO_OLD.search(str(error)):
+            pytest.importorskip(found[1].lower(), minversion=found[2])
+        raise
 
 
 @pytest.fixture
