@@ -152,6 +152,24 @@ static void test_foreign_memory_is_held_until_the_work_has_run(void) {
     check_nothing_is_left();
 }
 
+static void test_memory_that_is_due_on_return_is_given_back_whatever_fails(void) {
+    for (int n = 1, reached = true; reached; n++) {
+        atomic_int released = 0;
+        ndp_array *memory = pending(GPU0, STREAM(7), 3), *destination = make(GPU0, STREAM(8));
+        ndp_array *source = foreign(memory, &released);
+        source->storage->owner_flags |= NDP_OWNER_DUE_ON_RETURN;
+        double_fail(NULL, n, 1, UNKNOWN);
+        const ndp_status status = ndp_cuda_transfer(destination, source, &error);
+        reached = double_failed();
+        ndp_release(source);
+        CHECK(released == 1);
+        CHECK(status == NDP_OK ? last_byte(destination) == 3 : reached);
+        ndp_release(memory);
+        ndp_release(destination);
+        check_nothing_is_left();
+    }
+}
+
 static void test_release_does_not_call_the_driver(void) {
     ndp_array *device = make(GPU0, NULL), *pinned = make(PINNED, NULL);
     double_take_log();
@@ -297,6 +315,7 @@ int main(void) {
     RUN(test_another_threads_per_thread_stream_is_not_ours);
     RUN(test_a_later_write_waits_for_a_read_on_another_stream);
     RUN(test_foreign_memory_is_held_until_the_work_has_run);
+    RUN(test_memory_that_is_due_on_return_is_given_back_whatever_fails);
     RUN(test_release_does_not_call_the_driver);
     RUN(test_memory_being_freed_is_waited_for_when_there_is_no_other);
     RUN(test_any_one_failure_leaks_nothing_and_spoils_no_capture);

@@ -179,6 +179,13 @@ cu_result cuDeviceGet(int *out, int ordinal) {
     return ordinal >= 0 && ordinal < GPUS ? 0 : INVALID_DEVICE;
 }
 
+/* Only load_inline asks, for the compute capability, which is 9.0. */
+cu_result cuDeviceGetAttribute(int *out, cu_enum attribute, int gpu) {
+    CALL;
+    *out = attribute == 75 ? 9 : 0;
+    return gpu >= GPUS ? INVALID_DEVICE : attribute == 75 || attribute == 76 ? 0 : INVALID_VALUE;
+}
+
 cu_result cuDevicePrimaryCtxRetain(cu_context *out, int gpu) {
     CALL;
     *out = &contexts[gpu];

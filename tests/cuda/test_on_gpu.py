@@ -16,7 +16,7 @@ pytestmark = [
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 SIZE = 1 << 20
-SLOW = 500_000_000  # clock cycles: about a quarter of a second
+SLOW = 2_000_000_000  # clock cycles: about a second, as other tests may share the machine
 
 
 @pytest.fixture
