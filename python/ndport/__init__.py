@@ -14,7 +14,7 @@ from ndport._ops.library import register_fallback as register_fallback
 from ndport._ops.profile import Profile as Profile
 from ndport._ops.profile import profile as profile
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _frameworks.register_hooks()
 

@@ -1,0 +1,44 @@
+"""What was compiled with a release's headers runs today. The release's own examples stand for it."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from compiling import ROOT, compile_c
+
+RELEASES = {"0.1": "d5c8894"}
+
+PROGRAM = """
+import numpy as np, torch
+import c_extension
+import ndport as nd
+
+demo, search = nd.load_library("./rmsnorm.so"), nd.load_library("./nonzero.so")
+x, weight = torch.randn(3, 8), torch.randn(8)
+expected = torch.nn.functional.rms_norm(x, (8,), weight, 1e-6)
+torch.testing.assert_close(demo.rms_norm(x, weight), expected)
+assert search.nonzero(np.float32([0, 2, 0, 3])).tolist() == [1, 3]
+assert c_extension.as_float32(np.arange(3)).tolist() == [0, 1, 2]
+assert c_extension.use_counts(False) == (1, 2, 1)
+"""
+
+
+@pytest.mark.parametrize("commit", RELEASES.values(), ids=RELEASES)
+def test_the_examples_of_a_release_built_with_its_headers(commit, tmp_path):
+    archive = ["git", "archive", "-o", tmp_path / "release.tar", commit, "csrc", "docs"]
+    if not shutil.which("git") or subprocess.run(archive, cwd=ROOT, capture_output=True).returncode:
+        pytest.skip("needs the project's git history")
+    subprocess.run(["tar", "xf", "release.tar"], cwd=tmp_path, check=True)
+    flags = ["-shared", "-fPIC", "-I", tmp_path / "csrc/include"]
+    flags += ["-isystem", sysconfig.get_paths()["include"]]
+    flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+    for name in ("rmsnorm.cpp", "nonzero.c", "c_api/c_extension.c"):
+        source = tmp_path / "docs/examples" / name
+        cxx = source.suffix == ".cpp"
+        standard = "-std=c++17" if cxx else "-std=gnu11"
+        compile_c(standard, *flags, source, "-o", tmp_path / f"{source.stem}.so", cxx=cxx)
+    done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
