@@ -281,7 +281,7 @@ ndp_status ndp_dispatch(const ndp_op *op, ndp_route route, ndp_keyset keys, cons
 
 static ndp_status check_output(const ndp_param *param, const ndp_array *output, DLDevice device,
                                ndp_error *error) {
-    if (!(param->flags & NDP_PARAM_DECLARED))
+    if (!(param->flags & (NDP_PARAM_DECLARED | NDP_PARAM_ALIAS)))
         return ndp_set_error(error, NDP_VALUE_ERROR,
                              "the schema must declare the dtype and shape of every result");
     const DLTensor *tensor = &output->tensor;
@@ -307,9 +307,12 @@ ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value 
         status = check_output(&signature->results[i], outputs[i], plan.device, error);
         if (status != NDP_OK) return ndp_prefix_error(op, status, error);
     }
-    for (int32_t i = 0; i < signature->result_count; i++)
-        results[i] =
-            ndp_value_tensor(outputs[i]->flags & NDP_F_LOAN ? outputs[i] : ndp_retain(outputs[i]));
+    for (int32_t i = 0; i < signature->result_count; i++) {
+        const ndp_param *param = &signature->results[i];
+        ndp_array *array =
+            param->flags & NDP_PARAM_ALIAS ? args[param->source].as.tensor : outputs[i];
+        results[i] = ndp_value_tensor(array->flags & NDP_F_LOAN ? array : ndp_retain(array));
+    }
     NDP_TRY(run(op, &plan, args, results, outputs, error));
     /* A kernel may have put a tensor of its own in place of the one that it was given. */
     for (int32_t i = 0; status == NDP_OK && i < signature->result_count; i++)

@@ -29,8 +29,9 @@ ndp_status ndp_dispatch(const ndp_op *op, ndp_route route, ndp_keyset keys, cons
                         ndp_error *error);
 
 /* Runs the backend kernel, and no layer, with its results in the caller's memory: one writable,
-   contiguous array or loan for each, all of which the schema must declare. Every check is made.
-   `args` holds every argument; `error` is not NULL. */
+   contiguous array or loan for each, all of which the schema must declare. That for a written
+   argument is the argument itself, or gets a copy of it. Every check is made. `args` holds every
+   argument; `error` is not NULL. */
 ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value *args,
                              ndp_array *const *outputs, ndp_error *error);
 

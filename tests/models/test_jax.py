@@ -190,7 +190,7 @@ def test_bad_arguments_are_refused_while_tracing(scale, call, error, message):
     ("schema", "error", "message"),
     [
         ("f(Tensor x) -> Tensor", NotImplementedError, "not declared; declare each result"),
-        ("f(Tensor(a!) x) -> Tensor(a!)", ValueError, "x is written.*returns a new tensor"),
+        ("f(Tensor(a!) x) -> ()", ValueError, "x is written.*make it a result"),
         ("f(Tensor x) -> Tensor{int64 []}", TypeError, "result 0 has dtype int64.*x64"),
     ],
 )
@@ -208,20 +208,6 @@ def test_a_missing_backward_is_named_and_may_still_come(seen):
     assert_array_equal(jax.grad(f)(X), [2, 2, 2])
 
 
-def test_forward_mode_is_refused(scale):
-    with pytest.raises(TypeError, match=r"seen::scale.*use jax\.grad"):
-        jax.jvp(scale, (X,), (X,))
-    for transform in (jax.jacfwd, jax.hessian, lambda f: jax.jit(jax.jacfwd(jax.jit(f)))):
-        with pytest.raises(TypeError, match=r"jvp"):
-            transform(lambda x: scale(x * x).sum())(X)
-
-
-def test_symbolic_shapes_are_refused(scale):
-    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.float32)
-    with pytest.raises(NotImplementedError, match="seen::scale.*concrete sizes"):
-        jax.export.export(jax.jit(scale))(shape)
-
-
 def test_a_layer_is_not_left_out_in_silence(scale):
     key = nd.DispatchKey.new("Zeroing")
     refused = pytest.raises(RuntimeError, match=r"nd\.exclude_keys\('Zeroing'\)")
@@ -235,7 +221,7 @@ def record(tag, length=0, index=0):
     return struct.pack("=IIq", tag, length, index)
 
 
-TENSOR, FLOAT, STR, LIST = 1, 3, 5, 8
+TENSOR, INT, FLOAT, STR, LIST = 1, 2, 3, 5, 8
 
 
 @pytest.mark.parametrize(
@@ -247,6 +233,7 @@ TENSOR, FLOAT, STR, LIST = 1, 3, 5, 8
         (record(LIST, 9, 2) + record(FLOAT), "malformed"),
         (record(TENSOR) + record(STR, 16, 2) + bytes(16), "malformed"),
         (record(TENSOR) + record(STR, 1, 0), "malformed"),
+        (record(TENSOR) + record(INT, 1, 1), "malformed"),
         (record(TENSOR) + record(TENSOR), "k is"),
     ],
 )
@@ -269,32 +256,3 @@ def test_a_cuda_kernel_runs_on_xlas_stream():
     x, weight = jnp.arange(64.0).reshape(4, 16), jnp.ones(16)
     ours = jax.jit(lambda x: demo.rms_norm(x + 1, weight) * 2)(x)
     assert_allclose(ours, 2 * (x + 1) / jnp.sqrt(((x + 1) ** 2).mean(1, keepdims=True)), rtol=1e-4)
-
-
-SEVERAL_DEVICES = """
-    import sys, numpy as np, jax, jax.numpy as jnp, ndport as nd
-    from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
-
-    jax.config.update("jax_num_cpu_devices", 2)
-    demo = nd.load_inline(open({source!r}).read(), language="c++")
-    demo.rms_norm.register_backward(lambda grads, args, _: demo.rms_norm_backward(*grads, *args))
-    x, weight = np.random.default_rng(0).normal(size=(4, 8)).astype("f"), np.arange(8, dtype="f")
-
-    def check(f, x):
-        run = lambda f: jax.jit(jax.value_and_grad(lambda x, w: jnp.sin(f(x, w)).sum(), (0, 1)))
-        theirs = run(lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w)
-        for pair in zip(*[jax.tree.leaves(g(x, weight)) for g in (run(f), theirs)], strict=True):
-            np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-5)
-
-    mesh = jax.make_mesh((2,), ("i",), (AxisType.Auto,))
-    check(demo.rms_norm, jax.device_put(x, NamedSharding(mesh, P(None, "i"))))
-    check(jax.shard_map(demo.rms_norm, mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i")), x)
-    check(jax.pmap(demo.rms_norm, in_axes=(0, None)), x.reshape(2, 2, 8))
-    with jax.set_mesh(jax.make_mesh((2,), ("i",), (AxisType.Explicit,))):
-        check(demo.rms_norm, jax.device_put(x, P("i")))
-    assert "torch" not in sys.modules
-"""
-
-
-def test_several_devices(run_python):
-    run_python(SEVERAL_DEVICES.format(source=str(EXAMPLES / "rmsnorm.cpp")))

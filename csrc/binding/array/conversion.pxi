@@ -118,7 +118,10 @@ cdef public object ndpy_convert(x, to, dtype, order, copy, assume_writable):
     cdef ndpy_needs needs
     parse_needs(&needs, dtype, None, order, copy, assume_writable)
     needs.target = parse_target(to)
-    return x if fits_already(x, &needs) else ndpy_exchange(x, "x", &needs)
+    result = x if fits_already(x, &needs) else ndpy_exchange(x, "x", &needs)
+    if needs.target.place:
+        return needs.target.place(result, x, to, needs.copy != NDPY_COPY_NEVER)
+    return result
 
 
 cdef bint wants_versioned(max_version) except -1:

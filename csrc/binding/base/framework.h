@@ -8,6 +8,7 @@
 #include "core/factory.h"
 
 typedef struct ndpy_framework ndpy_framework;
+struct ndpy_slot;
 
 typedef enum ndpy_copy_rule {
     NDPY_COPY_IF_NEEDED,
@@ -104,6 +105,15 @@ struct ndpy_framework {
     /* Gives the results of a call that has been made their place in the graph of gradients.
        `recorder` is the operator's; `args` has NULL for each that took its default. */
     PyObject *(*record)(PyObject *recorder, PyObject *const *args, PyObject *results);
+
+    /* For arrays that are placed by more than their device. The first makes its own kind of a
+       call's result, which comes with NDArrays for tensors. The second places `x`, which convert()
+       made from `source`, as the example `like` or else that source asks. */
+    PyObject *(*place_result)(PyObject *result, const struct ndpy_slot *slots, const char *op_name);
+    PyObject *(*place)(PyObject *x, PyObject *source, PyObject *like, bool may_copy);
+
+    /* A refused call that has one of its arrays is offered to hooks.retry. */
+    bool retries;
 
     /* Tells it that `x` has been written to. */
     int (*mark_written)(PyObject *x);

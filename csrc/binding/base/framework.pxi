@@ -25,6 +25,10 @@ cdef extern from "binding/base/framework.h":
         int (*read)(object, ndp_loan *, unsigned, PyObject *, const ndpy_reader *) except -1
         uint32_t traits
         uint32_t cache_index
+    ctypedef struct ndpy_slot:
+        ndpy_slot *next
+        PyObject *object
+        ndpy_framework *framework
     ctypedef struct ndpy_framework:
         PyObject *name
         const char *title
@@ -39,6 +43,9 @@ cdef extern from "binding/base/framework.h":
         bint donates
         const DLPackExchangeAPI *table
         int (*current_stream)(const ndpy_framework *, DLDevice, void **) except -1
+        object (*place_result)(object, const ndpy_slot *, const char *)
+        object (*place)(object, object, object, c_bool)
+        bint retries
         int (*mark_written)(object) except -1
         unsigned (*watchers)() noexcept
         ndp_status (*allocate_result)(const ndpy_framework *, const ndp_spec *, void *,

@@ -101,7 +101,7 @@ cdef extern from "dispatch/profile.h" nogil:
 
 cdef extern from "binding/ops/operator.h":
     enum:
-        NDPY_DETOUR_GRADIENT, NDPY_DETOUR_SUPERVISE, NDPY_ROUTE_UNWATCHED
+        NDPY_DETOUR_GRADIENT, NDPY_DETOUR_SUPERVISE, NDPY_DETOUR_RETRY, NDPY_ROUTE_UNWATCHED
     ctypedef struct ndpy_operator:
         const ndp_op *op
         bint release_gil

@@ -160,6 +160,46 @@ NDP_COLD static void advise(PyObject *self, const ndpy_frame *frame, PyObject *c
     ndpy_raise_again(error);
 }
 
+/* The framework of a tensor in `x` that retries refused calls, or NULL. No exception is left. */
+static ndpy_framework *retrier_in(const ndp_type *type, PyObject *x) {
+    ndpy_framework *found = NULL;
+    if (type->tag == NDP_TENSOR) {
+        const ndpy_reader *reader = ndpy_reader_of(Py_TYPE(x));
+        if (reader && reader->framework->retries) found = reader->framework;
+    } else if (type->item && (PyList_Check(x) || PyTuple_Check(x))) {
+        for (Py_ssize_t i = 0; !found && i < Py_SIZE(x); i++) {
+            PyObject *item = PySequence_GetItem(x, i);
+            if (item) found = retrier_in(type->item, item);
+            Py_XDECREF(item);
+        }
+    }
+    PyErr_Clear();
+    return found;
+}
+
+/* After a call has failed. Its exception stands unless a framework can make the call after all. */
+NDP_COLD static PyObject *retry(PyObject *self, PyObject *const *objects) {
+    if (!PyErr_ExceptionMatches(PyExc_ValueError) && !PyErr_ExceptionMatches(PyExc_TypeError) &&
+        !PyErr_ExceptionMatches(PyExc_BufferError))
+        return NULL;
+    const ndp_signature *signature = &state_of(self)->op->schema->signature;
+    PyObject *refusal = ndpy_take_exception();
+    ndpy_framework *framework = NULL;
+    for (int32_t i = 0; !framework && i < signature->arg_count; i++)
+        if (objects[i] && ndp_type_base(signature->args[i].type) == NDP_TENSOR)
+            framework = retrier_in(signature->args[i].type, objects[i]);
+    PyObject *result = framework
+                           ? detour(self, framework, NDPY_DETOUR_RETRY, NDP_ROUTE_CALL, objects)
+                           : Py_NewRef(Py_NotImplemented);
+    if (result != Py_NotImplemented) {
+        Py_DECREF(refusal);
+        return result;
+    }
+    Py_DECREF(result);
+    ndpy_raise_again(refusal);
+    return NULL;
+}
+
 /* The framework's autograd stands in for the Autograd kernel of an operator that has no other. */
 static bool needs_autograd(const ndpy_operator *self, ndp_route route, ndp_keyset keys) {
     const ndp_keyset bit = NDP_KEY_BIT(NDP_KEY_AUTOGRAD);
@@ -240,8 +280,13 @@ static inline PyObject *result_object(const ndpy_frame *frame, PyObject *const *
     const ndp_param *param = &frame->op->schema->signature.results[index];
     if (param->flags & NDP_PARAM_ALIAS) return Py_NewRef(objects[param->source]);
     const ndpy_framework *caller = frame->slots ? frame->slots->framework : &ndpy_own_framework;
-    return caller->own_result ? ndpy_new_result(frame, results, index)
-                              : ndpy_unbox_result(&results[index], caller);
+    if (caller->own_result) return ndpy_new_result(frame, results, index);
+    if (NDP_LIKELY(!caller->place_result)) return ndpy_unbox_result(&results[index], caller);
+    PyObject *ours = ndpy_unbox_result(&results[index], &ndpy_own_framework);
+    PyObject *placed =
+        ours ? caller->place_result(ours, frame->slots, frame->op->schema->signature.name) : NULL;
+    Py_XDECREF(ours);
+    return placed;
 }
 
 /* After a kernel has succeeded. The caller still drops the results. */
@@ -317,15 +362,15 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
         if (NDP_UNLIKELY(!result) && frame.may_be_watched) advise(object, &frame, objects);
     }
     ndpy_frame_end(&frame);
-    if (NDP_LIKELY(status <= 0 && !frame.differentiating)) return result;
+    if (NDP_LIKELY(result && !frame.differentiating)) return result;
     if (status > 0)
         return detour(object, frame.tracing,
                       status == NDPY_BOX_TRACED ? NDPY_DETOUR_TRACE : NDPY_DETOUR_SUPERVISE, route,
                       objects);
     if (autograd)
         return detour(object, frame.differentiating, NDPY_DETOUR_GRADIENT, route, objects);
-    if (result && recorder)
-        Py_SETREF(result, frame.differentiating->record(recorder, objects, result));
+    if (!result) return route == NDP_ROUTE_CALL ? retry(object, objects) : NULL;
+    if (recorder) Py_SETREF(result, frame.differentiating->record(recorder, objects, result));
     return result;
 }
 

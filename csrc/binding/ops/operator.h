@@ -38,7 +38,8 @@ PyObject *ndpy_operator_call(PyObject *self, int route, ndp_keyset keys, PyObjec
 typedef enum ndpy_detour {
     NDPY_DETOUR_GRADIENT,
     NDPY_DETOUR_TRACE,
-    NDPY_DETOUR_SUPERVISE
+    NDPY_DETOUR_SUPERVISE,
+    NDPY_DETOUR_RETRY
 } ndpy_detour;
 
 /* In operators.pxi; each asks the framework's hooks. `args` is a list of every argument, and

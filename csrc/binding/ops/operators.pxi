@@ -177,6 +177,8 @@ cdef public object ndpy_take_detour(op, ndpy_framework *framework, int detour, i
         return hooks_of(framework).differentiate(op, args, route != NDP_ROUTE_CALL)
     if detour == NDPY_DETOUR_SUPERVISE:
         return hooks_of(framework).supervise(op, args)
+    if detour == NDPY_DETOUR_RETRY:
+        return hooks_of(framework).retry(op, args)
     if route != NDP_ROUTE_CALL:
         raise RuntimeError(
             f"{op.name}: call_with_key and redispatch cannot be traced; call the operator itself")

@@ -41,6 +41,12 @@ def _register_autocast(self: Operator, policy: str, /) -> None:
     _load("torch").register_autocast(self, policy)
 
 
+def _register_jax(self: Operator) -> None:
+    """Lets a program that jax.export wrote in another process call this operator. Tracing a call
+    needs no such step."""
+    _load("jax").register(self)
+
+
 def _call(self: Operator, /, *args: object, **kwargs: object) -> object:
     """What torch.compile reads in place of a call, which it cannot follow into the extension."""
     if "torch._dynamo" in sys.modules:
@@ -58,4 +64,5 @@ def register_hooks() -> None:
     _set_loaders(_load, _load_library_of)
     _add_method(Operator, "register_torch", _register_torch)
     _add_method(Operator, "register_autocast", _register_autocast)
+    _add_method(Operator, "register_jax", _register_jax)
     _add_method(Operator, "__call__", _call)

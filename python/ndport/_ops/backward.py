@@ -12,7 +12,7 @@ from ndport._core import Operator
 from ndport._ops.state import Backward, sides_of, state_of
 
 
-def _may_read_results(function: Callable[..., Any]) -> bool:
+def may_read_results(function: Callable[..., Any]) -> bool:
     """False only if the function's code never mentions its third parameter.
 
     Results that nothing reads need not be kept, and may then be changed in place, as by relu_().
@@ -47,7 +47,7 @@ def check_rule(op: Operator, rule: str, first_parameter: str, function: object) 
 def register_backward(op: Operator, backward: Callable[..., Any], needs_results: object) -> None:
     check_rule(op, "backward", "grads", backward)
     if needs_results is None:
-        needs_results = _may_read_results(backward)
+        needs_results = may_read_results(backward)
     if not isinstance(needs_results, bool):
         raise TypeError(f"{op.name}: needs_results is {needs_results!r}, expected True or False")
     state = state_of(op)
@@ -60,6 +60,7 @@ def register_backward(op: Operator, backward: Callable[..., Any], needs_results:
     elif op.has_kernel("Autograd"):
         raise ValueError(f"{op.name}: it has an Autograd kernel already; remove that first")
     state.backward = Backward(backward, needs_results)
+    state.rules += 1
     op._note_backward()
 
 

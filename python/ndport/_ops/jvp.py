@@ -21,6 +21,7 @@ def register_jvp(op: Operator, jvp: Callable[..., Any]) -> None:
             stacklevel=3,
         )
     state.jvp = jvp
+    state.rules += 1
 
 
 def jvp_of(op: Operator, way_out: str) -> Callable[..., Any]:

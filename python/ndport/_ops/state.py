@@ -28,6 +28,8 @@ class OperatorState:
         self.sides = side_of(self.schema.args), side_of(self.schema.results)
         self.backward: Backward | None = None
         self.jvp: Callable[..., Any] | None = None
+        #: How many backwards and jvps have been registered, for caches to tell them apart.
+        self.rules = 0
         self._parts: dict[object, Any] = {}
 
     def part(self, make: Callable[[Operator], _Part]) -> _Part:

@@ -25,7 +25,8 @@ cdef dict jax_keywords(x, PyObject *stream):
     return stream_keywords(x, NULL, NULL) if keywords.get("stream") == -1 else keywords
 
 
-cdef public int ndpy_read_jax_export(x, PyObject *stream, ndp_loan *loan) except -1:
+cdef public int ndpy_read_jax_export(x, unsigned mode, PyObject *stream,
+                                     ndp_loan *loan) except -1:
     cdef DLDataType dtype
     if x.is_deleted():
         raise BufferError("this JAX array has been deleted or donated, so it has no data")
@@ -33,6 +34,11 @@ cdef public int ndpy_read_jax_export(x, PyObject *stream, ndp_loan *loan) except
         raise BufferError(f"JAX's dtype {x.dtype} has no DLPack form; use astype() first")
     if dtype.bits < 8 and dtype.code <= kDLUInt:
         return NDPY_UNRESOLVED
+    if len(x.sharding.device_set) > 1:
+        # An exchange may share any one replica. A call must run where all of them are.
+        if not (x.is_fully_replicated and mode & (NDPY_CAPSULES | NDPY_VALUES)):
+            return NDPY_UNRESOLVED
+        x = x.addressable_data(0)
     read_dlpack(x, x.__dlpack__, jax_keywords(x, stream), loan)
     loan.stream = ndp_stream_current(loan.array.tensor.device)
     loan.array.flags |= NDP_F_READONLY | NDP_F_LEGACY_OK
@@ -45,12 +51,14 @@ cdef int read_tracer(x, ndp_loan *loan, unsigned mode, PyObject *stream,
 
 
 cdef object why_jax_unresolved(x):
+    if (count := len(x.sharding.device_set)) > 1:
+        return f"it is sharded over {count} devices, and must be gathered", "nd.asarray(x)"
     return "JAX cannot export 4-bit integers", "numpy.array(x)"
 
 
 cdef object resolve_jax(x, const ndpy_needs *needs):
-    import numpy
-    return numpy.array(x)
+    dtype = dtype_object(needs.dtype) if needs.dtype.lanes else None
+    return hooks_of(&jax_framework).gather(x, dtype)
 
 
 cdef int check_jax_dtype(const ndpy_framework *framework, DLDataType dtype) except -1:
@@ -68,15 +76,67 @@ cdef int check_jax_dtype(const ndpy_framework *framework, DLDataType dtype) exce
     return 0
 
 
-cdef object write_jax(const ndpy_framework *framework, ndp_loan *loan):
+cdef object write_jax_beside(ndp_loan *loan, like):
+    """`like` is None, or for a loan in C order a committed array on one device."""
+    hooks = hooks_of(&jax_framework)
+    cdef bint in_c_order = ndp_is_contiguous(&loan.array, b"C")
     # JAX asks for a legacy capsule, and never writes.
     loan.array.flags |= NDP_F_LEGACY_OK
     cdef NDArray array = ndpy_wrap_loan(loan)
-    hooks = hooks_of(&jax_framework)
+    if not in_c_order:
+        return hooks.write_permuted(array)
     if ndp_device_equal(loan.array.tensor.device, NDP_CPU) and loan.array.tensor.dtype.bits >= 8:
-        if (importer := hooks.host_importer()) is not None:
-            return importer(ndpy_export_capsule(array.array, False, False))
-    return hooks.write(array)
+        if (writer := hooks.host_writer()) is not None:
+            return writer(ndpy_export_capsule(array.array, False, False), like)
+    return hooks.write(array) if like is None else hooks.place_result(hooks.write(array), like)
+
+
+cdef object write_jax(const ndpy_framework *framework, ndp_loan *loan):
+    return write_jax_beside(loan, None)
+
+
+cdef object committed_argument(const ndpy_slot *slot, const char *op_name):
+    like = None
+    while slot:
+        x = <object>slot.object
+        if slot.framework == &jax_framework and x.committed:
+            if like is None:
+                like = x
+            elif x.sharding is not like.sharding and x.sharding != like.sharding:
+                hooks_of(&jax_framework).require_same_device(op_name.decode(), like, x)
+        slot = slot.next
+    return like
+
+
+cdef object place_jax_result(result, const ndpy_slot *slots, const char *op_name):
+    """As under jit: beside a committed argument, and else uncommitted."""
+    cdef ndp_loan loan
+    cdef ndpy_needs needs
+    if type(result) is list:
+        return [place_jax_result(item, slots, op_name) for item in result]
+    if type(result) is not NDArray or (<NDArray>result).array.flags & NDP_F_PLACEHOLDER:
+        return result
+    like = committed_argument(slots, op_name)
+    memset(&needs, 0, sizeof(needs))
+    needs.target = &jax_framework
+    needs.order = b"C"
+    if (<NDArray>result).array.tensor.device.device_type != kDLCPU:
+        result = ndpy_exchange(result, "the result", &needs)
+        return result if like is None else hooks_of(&jax_framework).place_result(result, like)
+    ndpy_snapshot(result, &loan)
+    try:
+        ndpy_satisfy(&loan, &needs, NULL)
+        return write_jax_beside(&loan, like)
+    finally:
+        ndpy_loan_end(&loan)
+
+
+cdef object place_jax(x, source, like, c_bool may_copy):
+    if isinstance(like, (str, type)):
+        like = source
+        if like is x or framework_of(like) != &jax_framework:
+            return x
+    return hooks_of(&jax_framework).place_like(x, like, may_copy)
 
 
 cdef ndpy_framework jax_framework
@@ -102,6 +162,9 @@ jax_framework.claims = jax_claims
 jax_framework.why_unresolved = why_jax_unresolved
 jax_framework.resolve = resolve_jax
 jax_framework.write = write_jax
+jax_framework.place_result = place_jax_result
+jax_framework.place = place_jax
+jax_framework.retries = True
 jax_framework.check_dtype = check_jax_dtype
 jax_framework.accepts = NDPY_ACCEPTS_READONLY | NDPY_ACCEPTS_DEVICES
 jax_framework.alignment = 64

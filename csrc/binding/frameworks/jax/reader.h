@@ -9,6 +9,6 @@ int ndpy_read_jax(PyObject *x, ndp_loan *loan, unsigned mode, PyObject *stream,
                   const ndpy_reader *self);
 
 /* In jax.pxi: the route for the rest. */
-int ndpy_read_jax_export(PyObject *x, PyObject *stream, ndp_loan *loan);
+int ndpy_read_jax_export(PyObject *x, unsigned mode, PyObject *stream, ndp_loan *loan);
 
 #endif

@@ -1,6 +1,7 @@
 #include "binding/frameworks/jax/xla_handler.h"
 
 #include "binding/frameworks/jax/xla_arguments.h"
+#include "copy/copy.h"
 #include "cuda/stream.h"
 #include "dispatch/call.h"
 #include "dispatch/environment.h"
@@ -88,6 +89,42 @@ static const ndp_xla_bytes *attribute(const ndp_xla_frame *frame, const char *na
     return NULL;
 }
 
+/* XLA has put a written argument's values in its result's buffer, which then stands for it. A
+   Python kernel gets a copy, which goes to `*copy` for the caller to release. */
+static ndp_status make_writable(ndp_value *arg, ndp_array *result, bool in_python, ndp_array **copy,
+                                ndp_error *error) {
+    if (arg->tag != NDP_TENSOR || !(arg->as.tensor->flags & NDP_F_READONLY)) return NDP_OK;
+    if (result->size && result->tensor.data != arg->as.tensor->tensor.data)
+        return ndp_set_error(error, NDP_VALUE_ERROR, "the program's call is malformed");
+    arg->as.tensor = result;
+    if (!in_python) return NDP_OK;
+    const DLTensor *like = &result->tensor;
+    const ndp_spec spec = {
+        .ndim = like->ndim, .shape = like->shape, .dtype = like->dtype, .device = NDP_CPU};
+    NDP_TRY(ndp_spec_allocate(&spec, NULL, copy, error));
+    arg->as.tensor = *copy;
+    return ndp_copy(*copy, result, 0, error);
+}
+
+static ndp_status dispatch(const ndp_op *op, ndp_key backend, bool in_python, ndp_value *args,
+                           ndp_loan *results, ndp_error *error) {
+    const ndp_signature *signature = &op->schema->signature;
+    ndp_array *outputs[NDP_MAX_ARGS], *copies[NDP_MAX_ARGS];
+    ndp_status status = NDP_OK;
+    for (int32_t i = 0; i < signature->result_count; i++) {
+        const ndp_param *result = &signature->results[i];
+        outputs[i] = &results[i].array;
+        copies[i] = NULL;
+        if (status == NDP_OK && (result->flags & NDP_PARAM_ALIAS))
+            status = make_writable(&args[result->source], outputs[i], in_python, &copies[i], error);
+    }
+    status = status == NDP_OK ? ndp_dispatch_into(op, backend, args, outputs, error)
+                              : ndp_prefix_error(op, status, error);
+    for (int32_t i = 0; i < signature->result_count; i++)
+        if (copies[i]) ndp_release(copies[i]);
+    return status;
+}
+
 /* `loans` are started, one for each operand and then each result. */
 static ndp_status run(const ndp_xla_frame *frame, const ndp_op *op, DLDevice device,
                       ndp_loan *loans, ndp_value *args, size_t records, ndp_error *error) {
@@ -112,9 +149,7 @@ static ndp_status run(const ndp_xla_frame *frame, const ndp_op *op, DLDevice dev
         status = ndp_set_error(error, NDP_VALUE_ERROR, "the program's call is malformed");
     if (status != NDP_OK) return ndp_prefix_error(op, status, error);
 
-    ndp_array *outputs[NDP_MAX_ARGS];
-    for (int32_t i = 0; i < signature->result_count; i++) outputs[i] = &loans[operands + i].array;
-    NDP_TRY(ndp_dispatch_into(op, backend, args, outputs, error));
+    NDP_TRY(dispatch(op, backend, in_python, args, loans + operands, error));
     for (size_t i = 0; i < operands + (size_t)signature->result_count; i++)
         if (NDP_UNLIKELY(loans[i].array.storage) && ndp_use_count(&loans[i].array) > 1)
             return ndp_set_error(error, NDP_BUFFER_ERROR,
@@ -133,7 +168,7 @@ static ndp_status execute(const ndp_xla_frame *frame, DLDevice device, ndp_error
     if (!op)
         return ndp_set_error(error, NDP_NOT_IMPLEMENTED_ERROR,
                              "%.*s is not an operator that this process has traced; load its "
-                             "library, and trace the function again",
+                             "library, and call its register_jax()",
                              (int)(name->length < 200 ? name->length : 200), name->data);
 
     /* XLA's threads have small stacks, so only the usual call goes on ours. */

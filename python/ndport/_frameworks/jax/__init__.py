@@ -2,6 +2,13 @@
 
 from ndport._frameworks.jax.arrays import axes as axes
 from ndport._frameworks.jax.arrays import device_of as device_of
-from ndport._frameworks.jax.arrays import host_importer as host_importer
+from ndport._frameworks.jax.arrays import gather as gather
+from ndport._frameworks.jax.arrays import host_writer as host_writer
+from ndport._frameworks.jax.arrays import place_like as place_like
+from ndport._frameworks.jax.arrays import place_result as place_result
+from ndport._frameworks.jax.arrays import require_same_device as require_same_device
+from ndport._frameworks.jax.arrays import write_permuted as write_permuted
 from ndport._frameworks.jax.arrays import write as write
-from ndport._frameworks.jax.call import trace as trace
+from ndport._frameworks.jax.detours import register as register
+from ndport._frameworks.jax.detours import retry as retry
+from ndport._frameworks.jax.detours import trace as trace

@@ -1,4 +1,4 @@
-"""JAX's devices, and the way from an NDArray to a JAX array."""
+"""JAX's devices, and the way between an NDArray and a JAX array, wherever that is placed."""
 
 from __future__ import annotations
 
@@ -7,8 +7,24 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from ndport._core import NDArray, TensorAxes, _wants_safe_readers, convert, zeros
+from ndport._core import (
+    CopyRequiredError,
+    DType,
+    NDArray,
+    TensorAxes,
+    _wants_safe_readers,
+    asarray,
+    convert,
+    copyto,
+    empty,
+    zeros,
+)
+from ndport._frameworks.jax import internals
+
+_MOST_REWRAPPERS = 256
 
 
 def device_of(device: Any) -> str:
@@ -26,32 +42,192 @@ def axes(x: Any) -> TensorAxes:
     return TensorAxes(x.dtype, min(devices, key=lambda device: device.id), "strided", False)
 
 
+def is_number(x: Any) -> bool:
+    return isinstance(x, bool | int | float | complex | np.number | np.bool_)
+
+
+# ---- From JAX ----
+
+
+def gather(x: Any, dtype: DType | None) -> Any:
+    """The values of an array that has no DLPack export, in one new array."""
+    if not x.is_fully_addressable and not x.is_fully_replicated:
+        raise BufferError(
+            "this JAX array has shards in other processes; gather it first, with "
+            "jax.experimental.multihost_utils.process_allgather"
+        )
+    if DType(x.dtype).bits < 8:
+        return np.array(x)
+    shards = x.addressable_shards
+    if shards[0].device.platform != "cpu":
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(x, shards[0].device)
+    # Only a cast between floats needs no check, so any other is left to the caller.
+    floats = (
+        dtype is not None
+        and dtype.bits >= 8
+        and all("float" in DType(t).name for t in (x.dtype, dtype))
+    )
+    whole = empty(x.shape, dtype if floats else x.dtype)
+    for shard in {str(shard.index): shard for shard in shards}.values():
+        copyto(whole[shard.index], shard.data, casting="unsafe")
+    return whole
+
+
+# ---- To JAX ----
+
+
+def _default_host() -> Any:
+    chosen = jax.config.jax_default_device
+    if getattr(chosen, "platform", None) == "cpu":
+        return chosen
+    return jax.local_devices(backend="cpu")[0]
+
+
 @functools.cache
-def host_importer() -> Callable[[Any], Any] | None:
-    """jaxlib's own import of a capsule, which takes a fraction of the time of the public function
-    around it. It is private, so it must first give what that function does."""
+def host_writer() -> Callable[[Any, Any], Any] | None:
+    """write(capsule, like) makes a host array that is placed as the committed array `like`, or
+    with None an uncommitted one. It calls jaxlib's own import, which takes a fraction of the time
+    of the public function around it. That is private, so it must first give what that one does."""
+    config = jax.config
+    rewrappers: dict[tuple[int, Any], tuple[Any, Any]] = {}
+
+    def write(capsule: Any, like: Any) -> Any:
+        if like is not None:
+            (device,) = (sharding := like.sharding).device_set
+            if type(sharding) is SingleDeviceSharding and device.platform == "cpu":
+                return importer(capsule, device, None, None)
+            return place_result(write(capsule, None), like)
+        if config.jax_default_device is None:
+            # The backend is asked for each time, as it can be replaced.
+            device = backend_of("cpu").device_from_local_hardware_id(0)
+        else:
+            device = _default_host()
+        x = importer(capsule, device, None, None)
+        # jaxlib gives the same object for the same type, and hashing it would take longer.
+        key = id(x.aval), device
+        known = rewrappers.get(key)
+        if known is None:
+            if len(rewrappers) >= _MOST_REWRAPPERS:
+                rewrappers.clear()
+            known = rewrappers[key] = internals.rewrapper(x.aval, x.sharding, False), x.aval
+        return known[0](x)
 
     def traits(x: Any) -> tuple[Any, ...]:
-        return type(x), x.aval, x.sharding, x.committed, x.unsafe_buffer_pointer()
-
-    def importer(capsule: Any) -> Any:
-        # The backend is asked for each time, as it can be replaced.
-        return function(capsule, get_backend("cpu").device_from_local_hardware_id(0), None, None)
+        return type(x), x.aval, x.devices(), x.unsafe_buffer_pointer()
 
     probe = zeros((2, 3))
     try:
-        function = jax._src.lib._jax.dlpack_managed_tensor_to_buffer
-        get_backend = jax._src.xla_bridge.get_backend
-        with jax.ensure_compile_time_eval():
-            agrees = traits(importer(probe.__dlpack__())) == traits(jax.dlpack.from_dlpack(probe))
+        importer, backend_of = internals.capsule_importer(), internals.backends()
+        with jax.ensure_compile_time_eval(), jax.default_device(None):
+            public = jax.dlpack.from_dlpack(probe)
+            committed = jax.device_put(public, *public.devices())
+            loose, bound = (write(probe.__dlpack__(), to) for to in (None, committed))
+        agrees = traits(loose) == traits(bound) == traits(public)
+        agrees = agrees and bound.committed and not loose.committed
     except Exception:
         return None
-    return importer if agrees and not _wants_safe_readers() else None
+    return write if agrees and not _wants_safe_readers() else None
+
+
+@functools.cache
+def _imports_strides() -> bool:
+    source = asarray([[1, 2, 3], [4, 5, 6]], dtype="float32", align=64).T
+    try:
+        with jax.ensure_compile_time_eval():
+            x = jax.dlpack.from_dlpack(source)
+            return bool(x.tolist() == (x + 0).tolist() == source.tolist())
+    except Exception:
+        return False
+
+
+def write_permuted(array: NDArray) -> Any:
+    """A committed array, as jit takes an uncommitted one to be in C order whatever its layout."""
+    if array.dtype.bits < 8:
+        return write(array)
+    if not _imports_strides():
+        raise BufferError(
+            f"JAX {jax.__version__} misreads an array that is not in C order; pass order='C', or "
+            "upgrade to JAX 0.8"
+        )
+    if array.device.type == "cpu" and host_writer():
+        return internals.capsule_importer()(array.__dlpack__(), _default_host(), None, None)
+    with jax.ensure_compile_time_eval():
+        return jax.dlpack.from_dlpack(array)
 
 
 def write(array: NDArray) -> Any:
-    if array.dtype.bits < 8:
-        # JAX imports no sub-byte dtype through DLPack, but packs ml_dtypes' arrays itself.
-        with jax.ensure_compile_time_eval():
-            return jax.device_put(convert(array, "numpy"), jax.local_devices(backend="cpu")[0])
-    return jax.dlpack.from_dlpack(array)
+    """An uncommitted array, by JAX's public import."""
+    with jax.ensure_compile_time_eval():
+        if array.dtype.bits < 8:
+            # JAX imports no sub-byte dtype through DLPack, but packs ml_dtypes' arrays itself.
+            x = jax.device_put(convert(array, "numpy"), _default_host())
+        else:
+            x = jax.dlpack.from_dlpack(array)
+            if array.device.type == "cpu" and jax.config.jax_default_device is not None:
+                x = jax.device_put(x, _default_host())
+    return internals.uncommitted(x)
+
+
+# ---- Placement ----
+
+
+def require_same_device(name: str, x: Any, y: Any) -> None:
+    if x.devices() != y.devices():
+        raise ValueError(
+            f"{name}: its arguments are committed to incompatible devices, {x.devices()} and "
+            f"{y.devices()}; move them together with jax.device_put"
+        )
+
+
+def _fitting(sharding: Any, shape: tuple[int, ...]) -> Any:
+    """`sharding` if an array of this shape can have it, or else a copy on each of its devices."""
+    if not isinstance(sharding, NamedSharding):
+        return sharding
+    try:
+        sharding.check_compatible_aval(shape)
+        sharding.shard_shape(shape)
+    except (ValueError, IndexError):
+        return NamedSharding(sharding.mesh, PartitionSpec())
+    return sharding
+
+
+def place_like(x: Any, like: Any, may_copy: bool) -> Any:
+    """`x` with the devices, the sharding and the committedness of `like`."""
+    if isinstance(x, jax.core.Tracer) or isinstance(like, jax.core.Tracer):
+        return x
+    sharding, committed = _fitting(like.sharding, x.shape), like.committed
+    if x.sharding == sharding and x.committed == committed:
+        return x
+    if len(x.devices()) == 1 and DType(x.dtype).bits >= 8 and not asarray(x).is_contiguous():
+        if may_copy:
+            x = convert(asarray(x), "jax", order="C")
+        else:
+            committed = True  # see write_permuted
+    x = _put(x, sharding, may_copy)
+    return x if committed else internals.uncommitted(x)
+
+
+def place_result(x: Any, like: Any) -> Any:
+    """A result, on the one device of the committed argument `like`."""
+    sharding = like.sharding
+    if isinstance(sharding, NamedSharding):
+        sharding = NamedSharding(sharding.mesh, PartitionSpec())
+    return _put(x, sharding, True)
+
+
+def _put(x: Any, sharding: Any, may_copy: bool) -> Any:
+    devices = sharding.device_set
+    # Host devices are one memory, so moving to one of them needs no copy.
+    hosts = all(device.platform == "cpu" for device in devices | x.devices())
+    shares = hosts and len(devices) == 1 and DType(x.dtype).bits >= 8
+    with jax.ensure_compile_time_eval():
+        if x.devices() != devices and shares and host_writer():
+            capsule = asarray(x, copy=None if may_copy else False).__dlpack__()
+            x = internals.capsule_importer()(capsule, *devices, None, None)
+        if not may_copy and not x.sharding.is_equivalent_to(sharding, x.ndim):
+            raise CopyRequiredError(
+                f"copy=False, but a copy is needed: the array is to be placed as {sharding}; "
+                "copy=None allows it"
+            )
+        return jax.device_put(x, sharding)

@@ -1,0 +1,88 @@
+"""The XLA handler's registration, and the attributes through which a program tells it of a call."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ndport._core import DType, Operator, _xla_handlers, _xla_publish, placeholder
+from ndport._frameworks.jax import internals
+from ndport._ops.state import schema_of, sides_of, state_of
+from ndport._ops.tracing import pin_of
+
+TARGET = "ndport_call"
+
+for _platform, _handler in _xla_handlers().items():
+    jax.ffi.register_ffi_target(TARGET, _handler, platform=_platform)
+internals.allow_export(TARGET)
+
+_TAGS = ["None", "Tensor", "int", "float", "bool", "str", "ScalarType", "Device", "list"]
+_RECORD = struct.Struct("=II8s")
+_WORD = struct.Struct("=q")
+
+
+def _publish(op: Operator) -> str:
+    name = f"{op.name}#{pin_of(op)}"
+    _xla_publish(name.encode(), op)
+    return name
+
+
+def published_name(op: Operator) -> str:
+    """What a program calls `op` by. From now on, such a program can run in this process."""
+    return state_of(op).part(_publish)
+
+
+def _scalar_kind(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "bool"
+    return "int" if hasattr(value, "__index__") else "float"
+
+
+def _payload(kind: str, value: Any) -> bytes:
+    if kind == "float":
+        return struct.pack("=d", float(value))
+    if kind == "ScalarType":
+        dtype = DType(value)
+        return struct.pack("=BBH", dtype.code, dtype.bits, dtype.lanes)
+    if kind == "Device":
+        return struct.pack("=ii", *placeholder((), "bool", device=value).__dlpack_device__())
+    return _WORD.pack(bool(value) if kind == "bool" else operator.index(value))
+
+
+def pack(op: Operator, args: Sequence[Any]) -> tuple[bytes, tuple[Any, ...]]:
+    """The bytes that xla_arguments.h describes, and the ints in `args` that are symbolic sizes.
+    Each of those takes an operand of its own, after the tensors."""
+    side = sides_of(op)[0]
+    count = len(side.tensors(args))
+    args = side.refill(args, range(count))
+    sizes: list[Any] = []
+    pending = [(param.type, value) for param, value in zip(schema_of(op).args, args, strict=True)]
+    records: list[tuple[str, int, bytes]] = []
+    texts: dict[int, bytes] = {}
+    for spelled, value in pending:  # grows as lists are met
+        spelled = spelled.removesuffix("?")
+        if value is None:
+            records.append(("None", 0, b""))
+        elif spelled.endswith("]"):
+            records.append(("list", len(value), _WORD.pack(len(pending))))
+            pending += [(spelled.rpartition("[")[0], item) for item in value]
+        elif spelled == "str":
+            texts[len(records)] = value.encode()
+            records.append(("str", 0, b""))
+        elif spelled in ("int", "Scalar") and jax.export.is_symbolic_dim(value):
+            records.append(("int", 1, _WORD.pack(count + len(sizes))))
+            sizes.append(value)
+        else:
+            kind = _scalar_kind(value) if spelled == "Scalar" else spelled
+            records.append((kind, 0, _payload(kind, value)))
+    tail = b""
+    for index, text in texts.items():
+        records[index] = "str", len(text), _WORD.pack(len(records) + len(tail) // _RECORD.size)
+        tail += text + bytes(_RECORD.size - len(text) % _RECORD.size)
+    head = b"".join(_RECORD.pack(_TAGS.index(tag), *rest) for tag, *rest in records)
+    return head + tail, tuple(sizes)

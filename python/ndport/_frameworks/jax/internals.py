@@ -1,0 +1,206 @@
+"""Every name of JAX's that is private, or that differs between versions.
+
+Each is looked up when it is used, so that exchange and eager calls work on a JAX that lacks it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import jax
+
+_OLDEST_FOR_TRANSFORMS = (0, 8)
+
+
+def has_transforms() -> bool:
+    return bool(jax.__version_info__ >= _OLDEST_FOR_TRANSFORMS)
+
+
+def require_transforms(name: str) -> None:
+    if not has_transforms():
+        raise RuntimeError(
+            f"{name}: JAX's transforms need JAX {'.'.join(map(str, _OLDEST_FOR_TRANSFORMS))} or "
+            f"newer, but this is {jax.__version__}; upgrade it, or call the operator eagerly"
+        )
+
+
+# ---- Arrays ----
+
+
+def capsule_importer() -> Callable[[Any, Any, None, None], Any]:
+    """jaxlib's import(capsule, device, stream, copy), which gives a committed array."""
+    return jax._src.lib._jax.dlpack_managed_tensor_to_buffer  # type: ignore[no-any-return]
+
+
+def backends() -> Callable[[str], Any]:
+    """Gives a platform's backend, which `clear_backends` may replace."""
+    return jax._src.xla_bridge.get_backend  # type: ignore[no-any-return]
+
+
+def rewrapper(aval: Any, sharding: Any, committed: bool) -> Callable[[Any], Any]:
+    """Makes a one-device array of this type into one with this placement, on the same buffer."""
+    make = jax._src.lib._jax.array_result_handler
+    return make(aval, sharding, committed=committed, _skip_checks=True)  # type: ignore[no-any-return]
+
+
+def uncommitted(x: Any) -> Any:
+    return jax._src.array.ArrayImpl(x.aval, x.sharding, [x], committed=False, _skip_checks=True)
+
+
+# ---- Types ----
+
+
+def varying(aval: Any) -> frozenset[Any]:
+    """The axes of an enclosing shard_map along which a value differs from device to device."""
+    manual = getattr(aval, "manual_axis_type", None)
+    return frozenset(aval.vma if manual is None else manual.varying)
+
+
+def vary(x: Any, axes: frozenset[Any]) -> Any:
+    missing = tuple(axes - varying(jax.typeof(x)))
+    if not missing:
+        return x
+    if hasattr(jax.lax, "pcast"):
+        return jax.lax.pcast(x, missing, to="varying")
+    return jax.lax.pvary(x, missing)
+
+
+def spec_of(aval: Any) -> tuple[Any, ...]:
+    """For each axis, the explicit mesh axes that it is sharded over, or None."""
+    spec = aval.sharding.spec
+    parts = tuple(getattr(spec, "partitions", spec))
+    return parts + (None,) * (aval.ndim - len(parts))
+
+
+def reshard(x: Any, sharding: Any) -> Any:
+    return jax._src.pjit.reshard(x, sharding)
+
+
+def plain_type(shape: Sequence[Any], dtype: Any) -> Any:
+    with without_mesh():
+        return jax.core.ShapedArray(tuple(shape), dtype)
+
+
+def without_mesh() -> Any:
+    return jax.sharding.use_abstract_mesh(jax._src.mesh.empty_abstract_mesh)
+
+
+# ---- Primitives ----
+
+
+def new_primitive(
+    name: str,
+    types: Callable[..., Any],
+    batch: Callable[..., Any],
+    lower: Callable[..., Any],
+    jvp: Callable[..., Any] | None = None,
+    transpose: Callable[..., Any] | None = None,
+) -> Any:
+    """One with a list of results. `types` gives their types, and a set of effects."""
+    primitive = import_module("jax.extend.core").Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_effectful_abstract_eval(types)
+
+    def batch_if_mapped(_: Any, operands: Any, dims: Any, **params: Any) -> Any:
+        if any(dim is not None for dim in dims):
+            return batch(operands, dims, **params)
+        results = primitive.bind(*operands, **params)
+        return results, [None] * len(results)
+
+    rules = jax._src.interpreters
+    rules.batching.fancy_primitive_batchers[primitive] = batch_if_mapped
+    rules.mlir.register_lowering(primitive, lower)
+    if jvp:
+        rules.ad.primitive_jvps[primitive] = jvp
+        rules.ad.primitive_transposes[primitive] = transpose
+    return primitive
+
+
+def run_compiled(primitive: Any, operands: Sequence[Any], **params: Any) -> Any:
+    """JAX keeps the compiled program, by the parameters and the operands' types."""
+    return jax._src.dispatch.apply_primitive(primitive, *operands, **params)
+
+
+def is_zero(tangent: Any) -> bool:
+    return type(tangent) is jax._src.interpreters.ad.Zero
+
+
+def zero_tangent(x: Any) -> Any:
+    return jax._src.interpreters.ad.Zero(jax.typeof(x).to_tangent_aval())
+
+
+def with_zeros_made(tangent: Any) -> Any:
+    return jax._src.interpreters.ad.instantiate_zeros(tangent)
+
+
+def is_linear(operand: Any) -> bool:
+    """In a transpose rule, whether this is an operand whose cotangent is wanted."""
+    return bool(jax._src.interpreters.ad.is_undefined_primal(operand))
+
+
+@functools.cache
+def call_effects() -> Any:
+    """Those of a custom call that must not be dropped."""
+    return frozenset({jax._src.ffi._FfiEffect})
+
+
+def allow_export(target: str) -> None:
+    """jax.export refuses a custom call unless it is known to keep its meaning."""
+    import_module("jax._src.export._export")._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.add(target)
+
+
+# ---- Lowering ----
+
+
+def lower(context: Any, function: Callable[..., Any], values: Any, devices: Any = None) -> Any:
+    """Lowers `function`, which sees types without a mesh, and then gives the results the sharding
+    that their types state. `devices` is for a function that uses custom_partitioning."""
+    mlir = jax._src.interpreters.mlir
+    inner = context.replace(avals_in=[plain_type(x.shape, x.dtype) for x in context.avals_in])
+    if devices:
+        module = context.module_context
+        axes = dataclasses.replace(module.axis_context, device_assignment=devices)
+        inner = inner.replace(module_context=module.replace(axis_context=axes))
+    with without_mesh():
+        results = mlir.lower_fun(function, multiple_results=True)(inner, *values)
+    context.set_tokens_out(inner.tokens_out)
+    pairs = zip(results, context.avals_out, strict=True)
+    return [mlir.lower_with_sharding_in_types(context, value, aval) for value, aval in pairs]
+
+
+def devices_to_partition(context: Any) -> tuple[Any, ...]:
+    """As many devices as XLA is yet to split the program among, or none if no Python callback can
+    take part in that. They stand for the positions 0, 1, ... of the program's own devices.
+
+    JAX would tell the real ones only to a primitive that gives up on abstract and mixed meshes.
+    """
+    module = context.module_context
+    count = getattr(module.axis_context, "num_devices", 1)  # a shard_map's context has none
+    if count == 1 or module.lowering_parameters.for_export or module.backend is None:
+        return ()
+    devices = tuple(module.backend.devices()[:count])
+    return devices if len(devices) == count else ()
+
+
+def tiles_of(sharding: Any, rank: int) -> tuple[list[int], list[int]] | None:
+    """For a sharding that custom_partitioning has not decoded: the shape of its grid of devices,
+    which starts with the tensor's axes, and their positions in it. None if it is not split."""
+    split = sharding and sharding._to_xla_hlo_sharding(rank)
+    if not split or not split.is_tiled() or split.is_replicated():
+        return None
+    return split.tile_assignment_dimensions(), split.tile_assignment_devices()
+
+
+def sharding_from_tiles(devices: Sequence[Any], grid: Any) -> Any:
+    """`grid` is an array of positions, with an axis for each of the tensor's and one of copies."""
+    xla = jax._src.lib.xla_client
+    split = xla.HloSharding.replicate()
+    if grid.shape[-1] < grid.size:
+        split = xla.HloSharding.subgroup_with_device_ordering(
+            grid, [xla.OpSharding.Type.REPLICATED]
+        )
+    return jax._src.sharding_impls.GSPMDSharding(devices, split)

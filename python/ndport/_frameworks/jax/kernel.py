@@ -1,0 +1,111 @@
+"""The custom call that runs a kernel on one device's data, and how it is mapped there."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ndport._core import DType, Operator
+from ndport._frameworks.jax import internals
+from ndport._frameworks.jax.attributes import TARGET, pack, published_name
+from ndport._ops.independent import Join, describing, find_join
+from ndport._ops.schema import Param
+from ndport._ops.state import schema_of, sides_of
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operator with all its arguments but the tensors, which are the operands."""
+
+    op: Operator
+    packed: bytes
+    sizes: tuple[Any, ...]
+    outline: list[Any] = field(compare=False)
+
+    @classmethod
+    def of(cls, op: Operator, args: Sequence[Any]) -> Call:
+        return cls(op, *pack(op, args), sides_of(op)[0].outline(args))
+
+    def __repr__(self) -> str:
+        return f"{published_name(self.op)}({hashlib.sha256(self.packed).hexdigest()[:16]})"
+
+    def args(self, operands: Sequence[Any]) -> list[Any]:
+        return sides_of(self.op)[0].refill(self.outline, operands)
+
+    @functools.cached_property
+    def params(self) -> list[Param]:
+        return [param for param, _ in sides_of(self.op)[0].each(self.outline)]
+
+    @functools.cached_property
+    def result_params(self) -> list[Param]:
+        schema = schema_of(self.op)
+        return [describing(schema, result) for result in schema.results]
+
+    @functools.cached_property
+    def aliases(self) -> dict[int, int]:
+        """For each operand that is written, the first result that it is."""
+        written = [(i, param) for i, param in enumerate(self.params) if param.written]
+        return {i: self.result_params.index(param) for i, param in written}
+
+    def result_types(self, operands: Sequence[Any]) -> list[Any]:
+        """`operands` need only have a shape and a dtype."""
+        schema, args = schema_of(self.op), self.args(operands)
+        declared = schema.declared_results(args, lambda x: (x.shape, x.dtype))
+        types = []
+        for result, found in zip(schema.results, declared, strict=True):
+            if result.alias_of is not None:
+                found = args[result.alias_of].shape, args[result.alias_of].dtype
+            assert found is not None, "undeclared results are refused before this"
+            name = DType(found[1]).name
+            types.append(internals.plain_type(found[0], jnp.dtype(getattr(jnp, name, name))))
+        return types
+
+    def effects(self) -> Any:
+        """XLA would drop a call that has no results."""
+        return frozenset() if self.result_params else internals.call_effects()
+
+    def join(self, operands: Sequence[Any], dims: Sequence[int | None]) -> Join | None:
+        return find_join(schema_of(self.op), self.params, operands, dims)
+
+    def run(self, *operands: Any) -> Any:
+        return _kernel.bind(*operands, call=self)
+
+
+def _custom_call(call: Call, *operands: Any) -> Any:
+    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in call.result_types(operands)]
+    target = jax.ffi.ffi_call(
+        TARGET, types, has_side_effect=not types, input_output_aliases=call.aliases
+    )
+    # A shape reaches the handler on the host, where a value would be in the device's memory.
+    sizes = [jnp.zeros((size, 0), jnp.uint8) for size in call.sizes]
+    return target(*operands, *sizes, operator=published_name(call.op), arguments=call.packed)
+
+
+def _batch(operands: Sequence[Any], dims: Sequence[int | None], call: Call) -> Any:
+    if join := call.join(operands, dims):
+        return join.call(
+            jnp, call.params, operands, dims, call.result_params, lambda xs: call.run(*xs)
+        )
+
+    def on_item(items: dict[int, Any]) -> Any:
+        return call.run(*(items.get(index, x) for index, x in enumerate(operands)))
+
+    mapped = {i: jnp.moveaxis(operands[i], dim, 0) for i, dim in enumerate(dims) if dim is not None}
+    results = jax.lax.map(on_item, mapped)
+    return results, [0] * len(results)
+
+
+_kernel = internals.new_primitive(
+    "ndport_kernel",
+    types=lambda *avals, call: (call.result_types(avals), call.effects()),
+    batch=_batch,
+    lower=lambda context, *values, call: internals.lower(
+        context, functools.partial(_custom_call, call), values
+    ),
+)

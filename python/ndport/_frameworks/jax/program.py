@@ -1,0 +1,220 @@
+"""What the primitive computes: a call or one of its derivatives, mapped over any number of axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from ndport._frameworks.jax import internals
+from ndport._frameworks.jax.kernel import Call
+from ndport._ops.backward import backward_of, gradients, may_read_results
+from ndport._ops.independent import axis_labels, mapped_size
+from ndport._ops.jvp import jvp_of, run_jvp
+from ndport._ops.state import schema_of, state_of
+
+Labels: TypeAlias = list[Hashable | None]
+
+
+@dataclass(frozen=True)
+class Level:
+    """One vmap: the mapped axis of each operand and each output. An operand with None is the same
+    for every item, and an output with None is the sum over the items."""
+
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int | None, ...]
+
+
+def is_differentiable(x: Any) -> bool:
+    return bool(jnp.issubdtype(x.dtype, jnp.inexact))
+
+
+def with_type(x: Any, aval: Any) -> Any:
+    """`x`, sharded and varying as `aval` says."""
+    if internals.spec_of(jax.typeof(x)) != internals.spec_of(aval):
+        mesh = jax.typeof(x).sharding.mesh if aval.sharding.mesh.empty else aval.sharding.mesh
+        x = internals.reshard(x, jax.sharding.NamedSharding(mesh, aval.sharding.spec))
+    return internals.vary(x, internals.varying(aval))
+
+
+def _conjugate(x: Any) -> Any:
+    """A backward follows torch, whose complex gradients are the conjugates of JAX's."""
+    return jnp.conj(x) if jnp.iscomplexobj(x) else x
+
+
+def _like(derivative: Any, x: Any) -> Any:
+    if derivative is None:
+        return jnp.zeros_like(x)
+    return (derivative if jnp.iscomplexobj(x) else derivative.real).astype(x.dtype)
+
+
+def _inserted(items: Sequence[Any], at: int | None, item: Any) -> list[Any]:
+    return list(items) if at is None else [*items[:at], item, *items[at:]]
+
+
+@dataclass(frozen=True)
+class Program:
+    """The call's tensor arguments and then its results are numbered together, as slots.
+
+    A call maps the arguments to the results. A derivative takes the arguments, the results if they
+    are kept, and a tangent or cotangent for each slot in `given`; it gives one for each in
+    `wanted`.
+    """
+
+    call: Call
+    role: Literal["call", "jvp", "backward"] = "call"
+    keeps_results: bool = False
+    given: tuple[int, ...] = ()
+    wanted: tuple[int, ...] = ()
+    levels: tuple[Level, ...] = ()  # the outermost first
+    #: Tells a derivative from one with earlier rules, which JAX may have compiled.
+    rules: int = 0
+
+    @property
+    def input_slots(self) -> list[int]:
+        count = len(self.call.params) + self.keeps_results * len(self.call.result_params)
+        return [*range(count), *self.given]
+
+    @property
+    def output_slots(self) -> list[int]:
+        count = len(self.call.params)
+        results = range(count, count + len(self.call.result_params))
+        return list(results if self.role == "call" else self.wanted)
+
+    @property
+    def can_split(self) -> bool:
+        return bool(self.output_slots and (self.levels or schema_of(self.call.op).independent))
+
+    # ---- Types ----
+
+    def describe(self, operands: Sequence[Any]) -> tuple[list[Any], list[Labels], list[Labels]]:
+        """The outputs' types, and the labels of the operands' and the outputs' axes: see
+        `axis_labels`. Items of a vmap are independent, so each level has a label too."""
+        if not self.levels:
+            types = list(operands[: len(self.call.params)])
+            types += self.call.result_types(types)
+            label = functools.partial(axis_labels, schema_of(self.call.op))
+            params = self.call.params + self.call.result_params
+            labels = [label(param, x.ndim) for param, x in zip(params, types, strict=True)]
+            return (
+                [types[slot] for slot in self.output_slots],
+                [labels[slot] for slot in self.input_slots],
+                [labels[slot] for slot in self.output_slots],
+            )
+        level, size = self.levels[0], mapped_size(operands, self.levels[0].inputs)
+        items = [
+            internals.plain_type([n for axis, n in enumerate(x.shape) if axis != dim], x.dtype)
+            for x, dim in zip(operands, level.inputs, strict=True)
+        ]
+        types, inputs, outputs = replace(self, levels=self.levels[1:]).describe(items)
+        name = len(self.levels)
+        return (
+            [
+                internals.plain_type(_inserted(x.shape, dim, size), x.dtype)
+                for x, dim in zip(types, level.outputs, strict=True)
+            ],
+            [_inserted(each, dim, name) for each, dim in zip(inputs, level.inputs, strict=True)],
+            [_inserted(each, dim, name) for each, dim in zip(outputs, level.outputs, strict=True)],
+        )
+
+    # ---- Related programs ----
+
+    def mapped(self, operands: Sequence[Any], dims: Sequence[int | None]) -> Program:
+        outputs: list[int | None] = [0] * len(self.output_slots)
+        if self.role == "call" and not self.levels and (join := self.call.join(operands, dims)):
+            # Where the kernel leaves the mapped axis, so that nothing need be moved.
+            types = replace(self, levels=(Level(tuple(dims), tuple(outputs)),)).describe(operands)[
+                0
+            ]
+            pairs = zip(self.call.result_params, types, strict=True)
+            outputs = [join.position(param, y.ndim - 1) for param, y in pairs]
+        return replace(self, levels=(Level(tuple(dims), tuple(outputs)), *self.levels))
+
+    def jvp(self, moving: Sequence[int], results: Sequence[Any]) -> Program:
+        """Of a call, for the arguments that have a tangent."""
+        state, count = state_of(self.call.op), len(self.call.params)
+        keeps = bool(state.backward and state.backward.reads_results)
+        keeps = keeps or bool(state.jvp and may_read_results(state.jvp))
+        live = [index for index, y in enumerate(results) if is_differentiable(y)]
+        levels = tuple(
+            Level(
+                (*level.inputs, *level.outputs * keeps, *(level.inputs[i] for i in moving)),
+                tuple(level.outputs[i] for i in live),
+            )
+            for level in self.levels
+        )
+        wanted = tuple(count + index for index in live)
+        return Program(self.call, "jvp", keeps, tuple(moving), wanted, levels, state.rules)
+
+    def transposed(self, linear: Sequence[int]) -> Program:
+        """Of a derivative, in these of its tangents or cotangents."""
+        fixed = len(self.input_slots) - len(self.given)
+        levels = tuple(
+            Level(
+                (*level.inputs[:fixed], *level.outputs),
+                tuple(level.inputs[fixed + index] for index in linear),
+            )
+            for level in self.levels
+        )
+        return replace(
+            self,
+            role="backward" if self.role == "jvp" else "jvp",
+            given=self.wanted,
+            wanted=tuple(self.given[index] for index in linear),
+            levels=levels,
+            rules=state_of(self.call.op).rules,
+        )
+
+    # ---- Running ----
+
+    def run(self, *operands: Any) -> list[Any]:
+        """In JAX's own operations and the operator's rules."""
+        operands = tuple(x if isinstance(x, jax.Array) else jnp.asarray(x) for x in operands)
+        if not self.levels:
+            return self.call.run(*operands) if self.role == "call" else self._derive(operands)  # type: ignore[no-any-return]
+        level, inner = self.levels[0], replace(self, levels=self.levels[1:])
+        outputs = jax.vmap(inner.run, level.inputs, [dim or 0 for dim in level.outputs])(*operands)
+        pairs = zip(outputs, level.outputs, strict=True)
+        return [y.sum(0, dtype=y.dtype) if dim is None else y for y, dim in pairs]
+
+    def _results(self, operands: Sequence[Any], rule: Callable[..., Any]) -> list[Any] | None:
+        count = len(self.call.params)
+        if self.keeps_results:
+            return list(operands[count : count + len(self.call.result_params)])
+        if not may_read_results(rule):
+            return None
+        # The rule was registered after the call was traced.
+        return self.call.op.call_boxed(self.call.args(operands))
+
+    def _derive(self, operands: Sequence[Any]) -> list[Any]:
+        op, count = self.call.op, len(self.call.params)
+        args, primals = self.call.args(operands), operands[:count]
+        given = dict(zip(self.given, operands[len(operands) - len(self.given) :], strict=True))
+        types = self.call.result_types(primals)
+
+        def derivative(slot: int, x: Any) -> Any:
+            if slot in given or not is_differentiable(x):
+                return given.get(slot)
+            return jnp.zeros_like(x)
+
+        if self.role == "jvp":
+            jvp = jvp_of(op, "or use jax.grad, jax.vjp or jax.jacrev")
+            tangents = [derivative(slot, x) for slot, x in enumerate(primals)]
+            found = run_jvp(
+                op, jvp, tangents, args, self._results(operands, jvp) or types, jax.Array
+            )
+            return [_like(found[slot - count], types[slot - count]) for slot in self.wanted]
+        backward = backward_of(op, "or pass jax.lax.stop_gradient(x)").function
+        grads = [derivative(slot, y) for slot, y in enumerate(types, count)]
+        results = self._results(operands, backward)
+        returned = backward(
+            tuple(None if g is None else _conjugate(g) for g in grads),
+            tuple(args),
+            results and tuple(results),
+        )
+        found = gradients(op, returned, args, jax.Array)
+        return [_conjugate(_like(found[slot], primals[slot])) for slot in self.wanted]

@@ -1,0 +1,256 @@
+"""What test_jax_sharding.py runs in a process where JAX has four host devices."""
+
+import functools
+import re
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ndport as nd
+from transforms import table
+from transforms.table import KINDS, W, X, calls, define
+
+TRANSFORMS = table.transforms(jnp, jax)
+MOVES = re.compile("all-gather|all-to-all|collective-permute")
+
+
+def kind(name):
+    return table.kind(name, jnp)
+
+
+def mesh_of(axis_type, shape=(4,), order=(0, 1, 2, 3)):
+    devices = np.array(jax.devices())[list(order)].reshape(shape)
+    return jax.sharding.Mesh(
+        devices, ("i", "j")[: len(shape)], axis_types=(axis_type,) * len(shape)
+    )
+
+
+def put(x, mesh, *spec):
+    return jax.device_put(x, NamedSharding(mesh, P(*spec)))
+
+
+def with_gradients(f):
+    def loss(x, w):
+        return jnp.sin(y := f(x, w)).sum(), y
+
+    return jax.grad(loss, (0, 1), has_aux=True)
+
+
+def run(f, reference, x, w, on_shards=True):
+    """Compares the two, and gives what `f` does."""
+    program = jax.jit(f).lower(x, w).compile()
+    calls.clear()
+    ours = jax.block_until_ready(program(x, w))
+    for pair in zip(*map(jax.tree.leaves, (ours, jax.jit(reference)(x, w))), strict=True):
+        assert_allclose(*pair, rtol=2e-4, atol=2e-4)
+    assert not (on_shards and MOVES.search(program.as_text())), program.as_text()
+    return ours
+
+
+def same_sharding(x, y):
+    return x.sharding.is_equivalent_to(y.sharding, x.ndim)
+
+
+def rms_norm():
+    """Its backward is an operator that is not independent, as it sums the weight's gradient."""
+    source = Path(__file__).parents[2] / "docs/examples/rmsnorm.cpp"
+    demo = nd.load_inline(source.read_text(), language="c++")
+    demo.rms_norm.register_backward(lambda grads, args, _: demo.rms_norm_backward(*grads, *args))
+    return demo.rms_norm, lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1)[..., None] + 1e-6) * w
+
+
+def each_shard_runs_alone(mesh):
+    x = put(X, mesh, "i")
+    for ours, theirs in rms_norm(), (kind("several").ours, kind("several").theirs):
+        (of_x, _), y = run(with_gradients(ours), with_gradients(theirs), x, W)
+        assert same_sharding(y, x)
+        assert same_sharding(of_x, x)
+    run(kind("named last").ours, table.mix, x, W)
+    assert calls == [(3, 1)] * 4
+    # The items of a vmap are independent whatever the schema says.
+    for name, spec in ("dependent", ["i"]), ("named", [None, "i"]), ("pack", [None, "i"]):
+        ours, theirs = (jax.vmap(f, (0, None)) for f in (kind(name).ours, kind(name).theirs))
+        x = put(np.stack([X * k for k in (1, 0.5, -1, 0.25)]), mesh, *spec)
+        assert same_sharding(run(with_gradients(ours), with_gradients(theirs), x, W)[1], x)
+
+
+def the_rest_is_gathered(mesh):
+    ours, theirs = with_gradients(kind("dependent").ours), with_gradients(table.running)
+    run(ours, theirs, put(X, mesh, "i"), W, on_shards=False)
+    ours, theirs = map(with_gradients, rms_norm())
+    run(ours, theirs, put(X.T, mesh, None, "i"), put(X[:, 0], mesh, "i"), on_shards=False)
+
+
+def automatic_axes():
+    mesh = mesh_of(AxisType.Auto)
+    each_shard_runs_alone(mesh)
+    the_rest_is_gathered(mesh)
+
+    def uneven(f):
+        rows = NamedSharding(mesh, P("i"))
+        return with_gradients(lambda x, w: f(jax.lax.with_sharding_constraint(x[1:] + 1, rows), w))
+
+    run(uneven(kind("pack").ours), uneven(table.mix), put(np.vstack([X, X]), mesh, "i"), W, False)
+    square = mesh_of(AxisType.Auto, (2, 2), (2, 0, 3, 1))
+    for spec in ("j", "i"), (None, "j"), (None, ("j", "i")):
+        x = put(np.stack([X, -2 * X]), square, *spec)
+        assert same_sharding(run(*map(with_gradients, rms_norm()), x, W)[1], x)
+
+
+def explicit_axes():
+    with jax.set_mesh(mesh := mesh_of(AxisType.Explicit)):
+        each_shard_runs_alone(mesh)
+        the_rest_is_gathered(mesh)
+        x = put(X, mesh, "i")
+        for name in ("pack", "written"):
+
+            def layers(x, w, f=kind(name).ours):  # noqa: B008
+                return jax.lax.scan(lambda h, _: (f(h, w), None), x, length=2)[0]
+
+            y = run(layers, functools.partial(layers, f=table.mix), x, W)
+            assert jax.typeof(y) == jax.typeof(x)
+        exported = jax.export.export(jax.jit(kind("pack").ours))(x, W)
+        assert_allclose(exported.call(x, W), table.mix(X, W), rtol=1e-5)
+
+
+def manual_axes():
+    mesh, (ours, theirs) = mesh_of(AxisType.Auto), rms_norm()
+    by_hand = functools.partial(jax.shard_map, in_specs=(P("i"), P()), out_specs=P("i"))
+    run(with_gradients(by_hand(ours, mesh=mesh)), with_gradients(theirs), put(X, mesh, "i"), W)
+    forward = TRANSFORMS["jvp"]
+    run(forward(by_hand(kind("pack").ours, mesh=mesh)), forward(table.mix), put(X, mesh, "i"), W)
+    square = mesh_of(AxisType.Auto, (2, 2))
+    partly = by_hand(ours, mesh=square, axis_names={"i"})
+    run(with_gradients(partly), with_gradients(theirs), put(X, square, ("i", "j")), W, False)
+    run(with_gradients(jax.pmap(ours, in_axes=(0, None))), with_gradients(theirs), X, W, False)
+
+
+def sharded_calls():
+    automatic_axes()
+    explicit_axes()
+    manual_axes()
+
+
+def whole_table(axis_type):
+    mesh = mesh_of(getattr(AxisType, axis_type))
+    x = put(X, mesh, "i")
+    for name in KINDS:
+        for title, transform in TRANSFORMS.items():
+            print(name, title)
+            # The table's own flattening has no rule for explicit axes.
+            if axis_type == "Explicit" and title in ("grad", "vjp", "jacrev"):
+                transform = with_gradients
+            ours, theirs = transform(kind(name).ours), transform(kind(name).theirs)
+            local = name != "dependent" and title not in ("grad", "vjp", "jacrev")
+            with jax.set_mesh(mesh):
+                run(ours, theirs, x, put(W, mesh), local)
+                pairs = zip(
+                    *(jax.tree.leaves(f(x, put(W, mesh))) for f in (ours, theirs)), strict=True
+                )
+                for pair in pairs:
+                    assert_allclose(*pair, rtol=2e-4, atol=2e-4)
+
+
+# ---- Placement ----
+
+
+def placed(x):
+    return x.devices(), x.sharding, x.committed
+
+
+def eager_calls_agree_with_jit():
+    op, second = kind("pack").op, jax.devices()[1]
+    mesh, alone = mesh_of(AxisType.Auto), jax.sharding.Mesh([second], "i")
+    loose, w = jnp.asarray(X), jnp.asarray(W)
+    for args in [
+        (loose, w),
+        (jax.device_put(loose, second), w),
+        (loose, jax.device_put(w, second)),
+        (put(X, alone), w),
+        (put(X, mesh), w),
+        (put(X, mesh, "i"), W),
+        (loose, put(W, mesh)),
+        (put(X, mesh_of(AxisType.Explicit), "i"), w),
+    ]:
+        eager, compiled = op(*args), jax.jit(op)(*args)
+        assert placed(eager) == placed(compiled)
+        assert jax.typeof(eager) == jax.typeof(compiled)
+        assert_allclose(eager, table.mix(X, W), rtol=1e-5)
+    with jax.default_device(second):
+        assert placed(op(loose, w)) == placed(jax.jit(op)(loose, w))
+    with pytest.raises(ValueError, match="incompatible devices"):
+        op(jax.device_put(X, second), jax.device_put(W, jax.devices()[2]))
+    sharded = put(X, mesh, "i")
+    assert_allclose(jax.jit(lambda w: op(sharded, w))(W), table.mix(X, W), rtol=1e-5)
+    for pair in zip(*(with_gradients(f)(sharded, w)[0] for f in (op, table.mix)), strict=True):
+        assert_allclose(*pair, rtol=1e-4, atol=1e-5)
+
+
+def what_jit_cannot_trace_is_gathered():
+    mesh = mesh_of(AxisType.Auto)
+    positive = define("f(Tensor x) -> (Tensor, int)", lambda x: (x[x > 0], x.size))
+    found, count = positive(put(X, mesh, "i"))
+    assert (found.tolist(), count) == (X[X > 0].tolist(), 12)
+    assert placed(found) == placed(put(X, mesh))
+    with pytest.raises(BufferError, match="x cannot be used in place: it is sharded"):
+        define("f(Tensor(a!) x) -> ()", print)(put(X, mesh))
+
+
+def convert_follows_the_example():
+    second, mesh = jax.devices()[1], mesh_of(AxisType.Auto)
+    source = nd.asarray(X, align=64)
+    loose = jnp.asarray(X)
+    assert placed(nd.convert(source, "jax")) == placed(loose)
+    with jax.default_device(second):
+        there = nd.convert(source, "jax", copy=False)
+        assert placed(there) == placed(jnp.asarray(X))
+    for like in loose, there, jax.device_put(X, second), put(X, mesh, "i"), put(X, mesh):
+        for x in source, loose, put(X, mesh, "i"):
+            result = nd.convert(x, like)
+            assert placed(result) == placed(like)
+            assert_array_equal(result, X)
+        assert placed(nd.convert(like, "jax", dtype="float16")) == placed(like)
+        for copy in None, False:
+            if copy is None or len(like.devices()) == 1:
+                permuted = nd.convert(nd.asarray(X.T.copy(), align=64).T, like, copy=copy)
+                assert_array_equal(permuted + 0, X)
+                assert placed(permuted) == (*placed(like)[:2], like.committed or copy is False)
+    shared = nd.convert(source, jax.device_put(X, second), copy=False)
+    assert shared.unsafe_buffer_pointer() == there.unsafe_buffer_pointer() == source.data_ptr
+    assert placed(nd.convert(W, put(X, mesh, "i"))) == placed(put(W, mesh))
+    with pytest.raises(nd.CopyRequiredError, match="placed as NamedSharding"):
+        nd.convert(source, put(X, mesh, "i"), copy=False)
+
+
+def convert_gathers_by_one_copy():
+    square = mesh_of(AxisType.Auto, (2, 2), (2, 0, 3, 1))
+    values = np.arange(16, dtype=np.float32).reshape(4, 4)
+    for spec in ("i",), (None, "j"), ("j", "i"):
+        x = put(values, square, *spec)
+        for dtype in None, "float16", "complex64":
+            with nd.profile() as profile:
+                assert_array_equal(nd.convert(x, "numpy", dtype=dtype), values)
+            assert len(profile.copies) == 1
+        with pytest.raises(nd.CopyRequiredError, match="sharded over 4 devices"):
+            nd.convert(x, "numpy", copy=False)
+    with pytest.raises(TypeError, match="would lose"):
+        nd.convert(x, "numpy", dtype="int32")
+    assert_array_equal(
+        nd.from_dlpack(put(values.astype(jnp.bfloat16), square, "i")).tolist(), values
+    )
+    replicated = put(values, square)
+    shared = nd.convert(replicated, "numpy", copy=False)
+    assert shared.ctypes.data == replicated.addressable_data(0).unsafe_buffer_pointer()
+
+
+def placement():
+    eager_calls_agree_with_jit()
+    what_jit_cannot_trace_is_gathered()
+    convert_follows_the_example()
+    convert_gathers_by_one_copy()
