@@ -36,14 +36,16 @@ TRACERS = {
     "a dispatch mode": under_a_mode,
     "a wrapper subclass": lambda f: f(TwoTensor(ONES, X)).b,
 }
+TRANSFORMS = {
+    "vmap": lambda f: torch.vmap(f)(X[None])[0],
+    "closed over in vmap": closed_over_in_vmap,
+    "func.grad": lambda f: torch.func.grad(lambda y: f(y) @ X)(ONES),
+    "functionalize": lambda f: torch.func.functionalize(f)(X),
+}
 REFUSED = {
     "jit.trace": (lambda f: torch.jit.trace(f, ONES)(X), "use torch.export"),
-    "dual": (dual, "use torch.autograd.grad"),
-    "vmap": (lambda f: torch.vmap(f)(X[None])[0], "in a loop"),
-    "closed over in vmap": (closed_over_in_vmap, "in a loop"),
-    "func.grad": (lambda f: torch.func.grad(lambda y: f(y) @ X)(ONES), "torch.autograd.grad"),
-    "func.jvp": (lambda f: torch.func.jvp(f, (ONES,), (X,))[1], "torch.autograd.grad"),
-    "functionalize": (lambda f: torch.func.functionalize(f)(X), "call it outside"),
+    "dual": (dual, "register_jvp"),
+    "func.jvp": (lambda f: torch.func.jvp(f, (ONES,), (X,))[1], "register_jvp"),
     "fx": (lambda f: torch.fx.symbolic_trace(f)(X), "Proxy"),
 }
 
@@ -60,6 +62,11 @@ def test_a_tracer_needs_register_torch(scale, name):
         TRACERS[name](lambda x: scale(x) + x)
     scale.register_torch()
     assert TRACERS[name](lambda x: scale(x) + x).tolist() == [3, 6]
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_does_not(scale, name):
+    assert TRANSFORMS[name](lambda x: scale(x) + x).tolist() == [3, 6]
 
 
 @pytest.mark.parametrize("registered", [False, True])
@@ -79,8 +86,8 @@ def test_the_custom_op_is_right_or_refused(scale, name):
     custom = scale.register_torch()
     try:
         outcome = REFUSED[name][0](lambda x: custom(x) + x).tolist()
-    except RuntimeError as error:
-        outcome = str(error).partition(" cannot run under")[0]
+    except (RuntimeError, TypeError) as error:
+        outcome = str(error).partition(" ")[0]
     assert outcome in ([3, 6], "seen::scale:")
 
 

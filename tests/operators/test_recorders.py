@@ -27,7 +27,7 @@ TORCH_RECORDERS = """
     def check(name, run):
         try:
             assert run().tolist() == [3, 6], name
-        except (RuntimeError, BufferError) as error:
+        except (RuntimeError, BufferError, TypeError) as error:
             assert "native::scale" in str(error), (name, error)
         assert f(x).tolist() == [3, 6]
         print(name)

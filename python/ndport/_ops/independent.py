@@ -113,7 +113,8 @@ def mapped_size(tensors: Sequence[Any], dims: Sequence[int | None]) -> Any:
 def with_mapped_axis(xp: Any, x: Any, dim: int | None, at: int, size: Any) -> Any:
     """`x` with its mapped axis at `at`, repeated along it if it has none."""
     if dim is not None:
-        return x if dim == at else xp.moveaxis(x, dim, at)
+        # torch.vmap has no rule for moveaxis, torch's other name for movedim.
+        return x if dim == at else getattr(xp, "movedim", xp.moveaxis)(x, dim, at)
     before, after = x.shape[:at], x.shape[at:]
     return xp.broadcast_to(x.reshape((*before, 1, *after)), (*before, size, *after))
 

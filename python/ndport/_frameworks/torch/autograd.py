@@ -33,7 +33,7 @@ def differentiable(x: Any) -> bool:
     return bool(x.is_floating_point() or x.is_complex())
 
 
-def _prepared(grad: Any, align: int) -> Any:
+def prepared(grad: Any, align: int) -> Any:
     """A gradient laid out as its result was, so that a backward can pass it to a kernel.
 
     That of a sum is one number broadcast, and that of sgn has no memory at all.
@@ -137,8 +137,8 @@ def run_backward(
     recorder, supply = _recorders[key], iter(saved)
     args = recorder.args.refill(outline, supply)
     results = recorder.results.refill(returned, itertools.chain(supply, itertools.repeat(None)))
-    prepared = [_prepared(grad, recorder.align) for grad in grads]
-    return recorder.run(recorder.results.refill(returned, prepared), args, results)
+    laid_out = [prepared(grad, recorder.align) for grad in grads]
+    return recorder.run(recorder.results.refill(returned, laid_out), args, results)
 
 
 def _check_arguments(op: Operator, tensors: Sequence[Any], returned: set[str]) -> None:

@@ -27,6 +27,8 @@ _CONSTANTS = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 
+_DUAL = "_in_dual_level"
+
 # The targets of the nodes that take a pin. A function takes it only as a keyword.
 custom_ops: set[Any] = set()
 functions: set[Any] = set()
@@ -57,11 +59,17 @@ def stamp(describe: Callable[[], str]) -> bool:
     last = node.args[-1] if node.target in custom_ops and node.args else None
     by_position = isinstance(last, str) and re.fullmatch(r"[0-9a-f]{16}(:\w+)?", last)
     pin, _, before = (node.args[-1] if by_position else node.kwargs.get(PIN, "")).partition(":")
+    stamped = f"{pin}:{_digest(before + text)}{_DUAL * private.in_dual_level()}"
     if by_position:
-        node.update_arg(len(node.args) - 1, f"{pin}:{_digest(before + text)}")
+        node.update_arg(len(node.args) - 1, stamped)
     else:
-        node.update_kwarg(PIN, f"{pin}:{_digest(before + text)}")
+        node.update_kwarg(PIN, stamped)
     return True
+
+
+def hides_dual_level(pin: object) -> bool:
+    """Whether a node with this pin was traced in a dual level that Python no longer shows."""
+    return type(pin) is str and pin.endswith(_DUAL) and not private.in_dual_level()
 
 
 class _Log(private.DispatchMode):  # type: ignore[misc]

@@ -47,7 +47,7 @@ def differentiate(op: Operator, args: list[Any], past_layers: bool) -> Any:
         keys = map(DispatchKey, _key_names().values())
         with exclude_keys([key for key in keys if key > DispatchKey.Autograd]):
             return differentiate(op, args, False)
-    if transforms.applies(_torch_tensors(op, args)):
+    if transforms.applies(op, _torch_tensors(op, args)):
         return as_returned(transforms.call(op, args))
     return as_returned(autograd.record(op, args, functools.partial(autograd.run_kernel, op)))
 
@@ -56,7 +56,9 @@ def differentiate(op: Operator, args: list[Any], past_layers: bool) -> Any:
 def trace(op: Operator, args: list[Any]) -> Any:
     """For tensors that have no memory of their own, and for any that a tracer is watching."""
     tensors = _torch_tensors(op, args)
-    if transforms.applies(tensors):
+    if transforms.applies(op, tensors) or transforms.outlived(tensors):
+        if private.in_pre_dispatch_mode() and private.in_transform() and has_custom_op(op):
+            return _through_custom_op(op, args)
         return as_returned(transforms.call(op, autocast.cast(op, args)))
     if private.is_jit_tracing():
         raise RuntimeError(

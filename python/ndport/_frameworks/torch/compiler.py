@@ -22,7 +22,9 @@ def call_operator(pin: str, policy: str | None, /, *args: Any, **keywords: Any) 
     Dynamo would not see the overloads of an operator that it recorded itself. `policy` is here so
     that a change to it compiles the graph again.
     """
-    keywords.pop(PIN, None)
+    if caching.hides_dual_level(keywords.pop(PIN, None)):
+        with private.dual_level_shown():
+            return call_operator(pin, policy, *args, **keywords)
     transformed = private.in_transform() or private.in_dual_level()
     if caching.stamp(caching.unrepeatable if transformed else str):
         private.mark_cacheable(call_operator, caching.own_version())

@@ -61,6 +61,10 @@ class CustomOp:
         library.impl(
             self.name, self._shortcut(self._differentiate, 1), "Autograd", with_keyset=True
         )
+        library.impl(self.name, self._transform, private.TRANSFORM_KEY)
+        private.handle_for_dtensor(
+            self.overload, lambda _, given, keywords: self._transform(*given, **keywords)
+        )
         private.intercept(self.overload, self._shortcut)
         torch.library.register_fake(self.overload, self._fake, lib=library)
         caching.custom_ops.update((self.overload, packet))
@@ -126,6 +130,15 @@ class CustomOp:
         with private.no_autocast():
             return self.overload(*positional, **named)
 
+    @hidden_from_dynamo
+    def _transform(self, *given: Any, **keywords: Any) -> Any:
+        if given and caching.hides_dual_level(given[-1]):
+            with private.dual_level_shown():
+                return self._transform(*given, **keywords)
+        op, args, _ = self._bind(given, keywords)
+        caching.stamp(caching.unrepeatable)
+        return as_returned(new_results(schema_of(op), transforms.call(op, autocast.cast(op, args))))
+
     def _fake(self, *given: Any, **keywords: Any) -> Any:
         op, args, _ = self._bind(given, keywords)
         _check(op, args)
@@ -140,6 +153,9 @@ class CustomOp:
 
     @hidden_from_dynamo
     def _differentiate(self, keys: Any, /, *given: Any, **keywords: Any) -> Any:
+        if given and caching.hides_dual_level(given[-1]):
+            with private.dual_level_shown():
+                return self._differentiate(keys, *given, **keywords)
         op, args, pin = self._bind(given, keywords)
         schema = schema_of(op)
         tensors = sides_of(op)[0].tensors(args)
@@ -149,7 +165,7 @@ class CustomOp:
             returned = private.call_below_autograd(self.overload, keys, *positional, **named)
             return all_results(schema, operands, returned)
 
-        if transforms.applies(tensors):
+        if transforms.applies(op, tensors):
             caching.stamp(caching.unrepeatable)
             results = transforms.call(op, args)
         elif wants_gradient(tensors):

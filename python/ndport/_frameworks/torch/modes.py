@@ -12,10 +12,11 @@ from ndport._frameworks.torch import private
 from ndport._frameworks.torch.private import hidden_from_dynamo
 
 
-def has_tangent(tensors: Sequence[Any]) -> bool:
-    return private.in_dual_level() and any(
-        forward_ad.unpack_dual(x).tangent is not None for x in tensors
-    )
+def has_tangent(tensors: Sequence[Any], always: bool = False) -> bool:
+    """`always` is for where a graph may have entered a dual level, which Python is not told."""
+    if not (always or private.in_dual_level()) or private.is_below_autograd():
+        return False
+    return any(forward_ad.unpack_dual(x, level=0).tangent is not None for x in tensors)
 
 
 def wants_gradient(tensors: Sequence[Any]) -> bool:
@@ -28,6 +29,9 @@ def recorder(tensors: Sequence[Any]) -> str | None:
         return "torch.jit.trace"
     if private.in_dispatch_mode():
         return "a torch dispatch mode (make_fx, torch.export or FakeTensorMode, say)"
+    # A transform hides the tangents of the tensors that come from outside it.
+    if private.in_transform():
+        return "a torch.func transform"
     if has_tangent(tensors):
         return "forward-mode automatic differentiation"
     return None

@@ -79,6 +79,21 @@ def in_dual_level() -> bool:
     return bool(DUAL_LEVEL[0][DUAL_LEVEL[1]] >= 0)
 
 
+@contextlib.contextmanager
+def dual_level_shown() -> Iterator[None]:
+    """A graph enters a dual level without telling Python, so this does."""
+    before, DUAL_LEVEL[0][DUAL_LEVEL[1]] = DUAL_LEVEL[0][DUAL_LEVEL[1]], 0
+    try:
+        yield
+    finally:
+        DUAL_LEVEL[0][DUAL_LEVEL[1]] = before
+
+
+def is_below_autograd() -> bool:
+    """As in inference mode, or in a kernel. Tangents are then out of sight."""
+    return bool(_C._dispatch_tls_is_dispatch_key_excluded(_KEY.AutogradFunctionality))
+
+
 def is_profiling() -> bool:
     return bool(PROFILING[0].get(PROFILING[1]))
 
@@ -89,11 +104,13 @@ def profiled(name: str, args: Sequence[Any]) -> Any:
     return quick(name, list(args)) if quick else torch.profiler.record_function(name)
 
 
+def in_pre_dispatch_mode() -> bool:
+    """Such a mode, as torch.export's, sees a call before any transform does."""
+    return bool(_C._dispatch_tls_is_dispatch_key_included(_KEY.PreDispatch))
+
+
 def in_dispatch_mode() -> bool:
-    return bool(
-        _C._len_torch_dispatch_stack()
-        or _C._dispatch_tls_is_dispatch_key_included(_KEY.PreDispatch)
-    )
+    return bool(_C._len_torch_dispatch_stack()) or in_pre_dispatch_mode()
 
 
 def no_dispatch_modes() -> Any:
@@ -178,13 +195,96 @@ def is_locked_view(x: Any) -> bool:
 
 def bare_apply(function: Any) -> Callable[..., Any]:
     """Function.apply only adds what torch.func needs."""
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
     return apply
 
 
 def node_class(function: Any) -> Any:
     """The class of a Function's `ctx`, whose `apply` the engine calls."""
     return function._backward_cls
+
+
+# ---- torch.func ----
+
+_functorch = _C._functorch
+is_wrapper = _functorch.is_functorch_wrapped_tensor
+forward_mode = forward_ad._set_fwd_grad_enabled
+#: The first key that a custom op meets under a transform, with every level still in place.
+TRANSFORM_KEY = "FuncTorchDynamicLayerFrontMode"
+
+
+def without_dead_wrappers(x: Any) -> Any:
+    """A wrapper outlives its transform in the function that torch.func.vjp returns."""
+    while (inner := _functorch.unwrap_if_dead(x)) is not x:
+        x = inner
+    return x
+
+
+def innermost(x: Any) -> Any:
+    while is_wrapper(x):
+        x = _functorch.get_unwrapped(x)
+    return x
+
+
+def one_level_functions() -> Any:
+    """A context in which `bare_apply` records a node at the innermost level alone."""
+    return torch._functorch.utils.enable_single_level_autograd_function()
+
+
+class Level:
+    """The innermost transform that is running. Each wraps the tensors of the one outside it."""
+
+    def __init__(self) -> None:
+        self._interpreter = torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter()
+        self._number = self._interpreter.level()
+        kind, kinds = self._interpreter.key(), _functorch.TransformType
+        self.maps, self.is_jvp = kind == kinds.Vmap, kind == kinds.Jvp
+        self._functionalizes = kind == kinds.Functionalize
+
+    def outside(self) -> Any:
+        """A context in which this level is not running."""
+        return self._interpreter.lower()
+
+    def unwrap_mapped(self, x: Any) -> tuple[Any, int | None]:
+        """The whole batch and its mapped axis, or `x` and None."""
+        return _functorch._unwrap_batched(x, self._number)  # type: ignore[no-any-return]
+
+    def wrap_mapped(self, x: Any, dim: int) -> Any:
+        return _functorch._add_batch_dim(x, dim, self._number)
+
+    def lift(self, x: Any) -> Any:
+        """`x` as this level sees it, for which a tensor from outside is a constant."""
+        return x if self._functionalizes else self._interpreter._cptr.lift(x)
+
+    def unwrap(self, x: Any) -> Any:
+        if not self._functionalizes:
+            return _functorch._unwrap_for_grad(x, self._number)
+        if _functorch.maybe_get_level(x) != self._number:
+            return x
+        torch._sync(x)
+        return _functorch.get_unwrapped(x)
+
+    def wrap(self, x: Any) -> Any:
+        if self._functionalizes:
+            return _functorch._wrap_functional_tensor(x, self._number)
+        return _functorch._wrap_for_grad(x, self._number)
+
+
+# ---- DTensor ----
+
+
+def is_pending(x: Any) -> bool:
+    """Whether it stands for the result of a collective that may still be running."""
+    module = sys.modules.get("torch.distributed._functional_collectives")
+    return module is not None and isinstance(x, module.AsyncCollectiveTensor)
+
+
+def handle_for_dtensor(overload: Any, handler: Callable[..., Any]) -> None:
+    """Has DTensor call `handler(overload, args, keywords)` in place of its own dispatch."""
+    if torch.distributed.is_available():
+        from torch.distributed.tensor import DTensor
+
+        DTensor._op_dispatcher._custom_op_handlers[overload] = handler
 
 
 # ---- Custom ops ----

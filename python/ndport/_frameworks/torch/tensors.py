@@ -77,6 +77,8 @@ def why_unresolved(x: Any) -> tuple[str, str] | None:
 @hidden_from_dynamo
 def storage_of(x: Any) -> Any:
     """The tensor's storage, or None if it only wraps another tensor."""
+    if private.is_wrapper(x):
+        return None
     with private.no_torch_function():
         try:
             storage = torch.Tensor.untyped_storage(x)

@@ -1,29 +1,95 @@
-"""Calls under torch.vmap or a torch.func transform, and calls with dual tensors."""
+"""Calls under torch.vmap or a torch.func transform, and calls with dual tensors or DTensors.
+
+A call goes outwards through the transforms, one level at a time, until its tensors are plain.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ndport._core import Operator
-from ndport._frameworks.torch import private
+import torch
+
+from ndport._core import Operator, convert
+from ndport._frameworks.torch import derivatives, mapping, private, sharding, writes
+from ndport._frameworks.torch.levels import Call
 from ndport._frameworks.torch.modes import has_tangent
+from ndport._ops.schema import Param
+from ndport._ops.state import sides_of
 
 
-def applies(tensors: Sequence[Any]) -> bool:
+def applies(op: Operator, tensors: Sequence[Any]) -> bool:
     """Whether a call on these torch tensors is for `call`."""
-    return bool(private.in_transform()) or has_tangent(tensors)
+    return (
+        private.in_transform() or derivatives.needs_node(op, tensors) or sharding.applies(tensors)
+    )
+
+
+def outlived(tensors: Sequence[Any]) -> bool:
+    """Whether one is still wrapped by a transform that has ended. That too is for `call`."""
+    return any(private.without_dead_wrappers(x) is not x for x in tensors)
 
 
 def call(op: Operator, args: list[Any]) -> list[Any]:
-    """Takes every argument, after any cast by autocast, and gives every result. Calls of the
-    operator come here, and so do those of its custom op that reach the Autograd key."""
-    if private.in_transform():
-        raise RuntimeError(
-            f"{op.name}: cannot run under torch.vmap or a torch.func transform; call it outside, "
-            "on the whole batch or in a loop, and take gradients with torch.autograd.grad"
+    """Takes every argument, after any cast by autocast, and gives every result."""
+    side = sides_of(op)[0]
+    given = list(side.each(args))
+    tensors = [_as_tensor(op, param, x, not index) for index, (param, x) in enumerate(given)]
+    params = [param for param, _ in given]
+    if any(param.written for param in params) and not sharding.applies(tensors):
+        whole = list(zip(params, map(private.innermost, tensors), strict=True))
+        writes.check_overlaps(op, whole, "a transform")
+    return _call_level(op, args, params, tensors)
+
+
+def _as_tensor(op: Operator, param: Param, x: Any, is_first: bool) -> Any:
+    """Another framework's array is a constant. It is copied, as a backward may read it later."""
+    if isinstance(x, torch.Tensor):
+        return x
+    if param.written or is_first or private.in_dispatch_mode():
+        raise TypeError(
+            f"{op.name}: {param.name} is {type(x).__name__}, expected a torch.Tensor, as torch is "
+            f"transforming the call; pass nd.convert({param.name}, 'torch'), made beforehand"
         )
-    raise RuntimeError(
-        f"{op.name}: cannot run under forward-mode automatic differentiation, as an operator "
-        "has only a backward; use torch.autograd.grad, or pass the primal alone"
-    )
+    return convert(x, "torch", copy=True)
+
+
+def _call_level(
+    op: Operator, args: list[Any], params: list[Param], tensors: list[Any]
+) -> list[Any]:
+    """Calls with `tensors`, which have these `params`, in place of those in `args`."""
+    tensors = [private.without_dead_wrappers(x) for x in tensors]
+    call = Call(op, args, params, functools.partial(_call_level, op, args, params))
+    if private.in_transform():
+        level = private.Level()
+        return (mapping if level.maps else derivatives).call_level(call, tensors, level)
+    if sharding.applies(tensors) and not has_tangent(tensors):
+        return sharding.call_on_shards(call, tensors)
+    operands = [_laid_out(param, x) for param, x in zip(params, tensors, strict=True)]
+    if derivatives.needs_node(op, operands):
+        if private.is_exporting() and has_tangent(operands):
+            raise NotImplementedError(
+                f"{op.name}: torch.export would lose the tangent of a dual tensor; use "
+                "torch.func.jvp"
+            )
+        results = derivatives.call_level(call, operands, derivatives.NoLevel())
+    else:
+        results = op.call_boxed(call.args_with(operands))
+    return call.write_back(tensors, operands, results)
+
+
+def _laid_out(param: Param, x: Any) -> Any:
+    """A transform decides where the items lie, so the caller cannot be asked to see to that."""
+    if x.layout is not torch.strided:
+        return x
+    if (
+        private.is_zero(x)
+        or x.is_conj()
+        or x.is_neg()
+        or (param.align and x.storage_offset() * x.element_size() % param.align)
+        or (param.contiguous and not x.is_contiguous())
+        or (param.rows and x.ndim and x.shape[-1] > 1 and x.stride(-1) != 1)
+    ):
+        return x.clone(memory_format=torch.contiguous_format)
+    return x

@@ -1,0 +1,111 @@
+"""A call on DTensors, which runs on each process's shards, and so does its backward.
+
+Along each axis of the mesh, either one independent axis is split or everything is replicated.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from ndport._frameworks.torch import private
+from ndport._frameworks.torch.levels import Call
+from ndport._ops.independent import axis_labels
+from ndport._ops.schema import Param
+from ndport._ops.state import schema_of, sides_of
+
+# Importing it is slow, and there is no DTensor until somebody has.
+_MODULE = "torch.distributed.tensor"
+
+Labels = Sequence[Hashable | None]
+
+
+def applies(tensors: Sequence[Any]) -> bool:
+    kind = getattr(sys.modules.get(_MODULE), "DTensor", None)
+    return kind is not None and kind in map(type, tensors)
+
+
+def _mesh_of(call: Call, tensors: Sequence[Any]) -> Any:
+    kind = sys.modules[_MODULE].DTensor
+    mesh = next(x.device_mesh for x in tensors if isinstance(x, kind))
+    for param, x in zip(call.params, tensors, strict=True):
+        if not isinstance(x, kind):
+            raise TypeError(
+                f"{call.op.name}: {param.name} is a plain tensor, but another argument is a "
+                f"DTensor; if every process has the same, pass DTensor.from_local({param.name}, "
+                "mesh)"
+            )
+        if x.device_mesh != mesh:
+            raise ValueError(
+                f"{call.op.name}: {param.name} is on {x.device_mesh}, but another argument is on "
+                f"{mesh}; distribute them all over one mesh"
+            )
+    return mesh
+
+
+def _sizes(tensors: Sequence[Any], labels: Sequence[Labels]) -> dict[Hashable, Any]:
+    """The whole size for each label. If the tensors disagree there are none, so that nothing is
+    split and every process gets the operator's own error."""
+    sizes: dict[Hashable, Any] = {}
+    for x, each in zip(tensors, labels, strict=True):
+        for label, size in zip(each, x.shape, strict=True):
+            if label is not None and sizes.setdefault(label, size) != size:
+                return {}
+    return sizes
+
+
+def _split_along(
+    axis: int, tensors: Sequence[Any], labels: Sequence[Labels], sizes: dict[Hashable, Any]
+) -> Hashable | None:
+    """The label to split along an axis of the mesh: that of the first tensor that has one split."""
+    for x, each in zip(tensors, labels, strict=True):
+        placement = x.placements[axis]
+        if type(placement) is sys.modules[_MODULE].Shard and each[placement.dim] in sizes:
+            return each[placement.dim]  # type: ignore[no-any-return]
+    return None
+
+
+def call_on_shards(call: Call, tensors: list[Any]) -> list[Any]:
+    api, schema, mesh = sys.modules[_MODULE], schema_of(call.op), _mesh_of(call, tensors)
+    labels = [axis_labels(schema, p, x.ndim) for p, x in zip(call.params, tensors, strict=True)]
+    sizes = _sizes(tensors, labels)
+    split = [_split_along(axis, tensors, labels, sizes) for axis in range(mesh.ndim)]
+
+    def placements(labels: Labels, lacking: Any) -> list[Any]:
+        """`lacking` is for an axis of the mesh that splits a label which this tensor lacks."""
+        return [
+            api.Replicate()
+            if label is None
+            else api.Shard(labels.index(label))
+            if label in labels
+            else lacking
+            for label in split
+        ]
+
+    def to_local(param: Param, x: Any, labels: Labels) -> Any:
+        wanted = placements(labels, api.Replicate())
+        x = x if list(x.placements) == wanted else x.redistribute(mesh, wanted)
+        # Each process has only its own items' part of the gradient of a weight.
+        local = x.to_local(grad_placements=placements(labels, api.Partial()))
+        return local.clone() if param.written or private.is_pending(local) else local
+
+    def from_local(param: Param, y: Any) -> Any:
+        labels = axis_labels(schema, param, y.ndim)
+        shape = torch.Size(sizes.get(label, n) for label, n in zip(labels, y.shape, strict=True))
+        strides = torch.empty(shape, device="meta").stride()
+        where = placements(labels, api.Replicate())
+        return api.DTensor.from_local(y.contiguous(), mesh, where, shape=shape, stride=strides)
+
+    shards = list(map(to_local, call.params, tensors, labels))
+    results = call.run(shards)
+    params = (param for param, _ in sides_of(call.op)[1].each(results) if param.alias_of is None)
+    changed = [
+        from_local(param, shard) if param.written else x
+        for param, x, shard in zip(call.params, tensors, shards, strict=True)
+    ]
+    return call.write_back(
+        tensors, changed, call.map_new(lambda y: from_local(next(params), y), results)
+    )
