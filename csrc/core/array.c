@@ -1,5 +1,6 @@
 #include "core/array.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "core/layout.h"
@@ -58,9 +59,12 @@ ndp_status ndp_array_hold(ndp_array *array, ndp_array **out, ndp_error *error) {
         *out = ndp_retain(array);
         return NDP_OK;
     }
-    NDP_TRY(ndp_array_from_loan((ndp_loan *)array, out, error));
-    ndp_loan_pin((ndp_loan *)array);
-    return NDP_OK;
+    /* This changes the loan, and the bodies of a parallel loop may all be here with one. */
+    while (atomic_exchange_explicit(&array->refs, 1, memory_order_acquire)) sched_yield();
+    const ndp_status status = ndp_array_from_loan((ndp_loan *)array, out, error);
+    if (status == NDP_OK) ndp_loan_pin((ndp_loan *)array);
+    atomic_store_explicit(&array->refs, 0, memory_order_release);
+    return status;
 }
 
 ndp_array *ndp_retain(ndp_array *array) {

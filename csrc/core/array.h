@@ -61,6 +61,7 @@ static inline void ndp_loan_init(ndp_loan *loan) {
     loan->array.tensor.byte_offset = 0;
     loan->array.storage = NULL;
     loan->array.keys = 0;
+    atomic_init(&loan->array.refs, 0); /* a loan has no count, so this is ndp_array_hold's lock */
     loan->array.flags = NDP_F_LOAN;
     loan->array.dynamism = NDP_STATIC;
     loan->owner.release = NULL;
@@ -131,7 +132,8 @@ ndp_status ndp_array_from_loan(ndp_loan *loan, ndp_array **out, ndp_error *error
 /* As above for a loan without storage, with `extra` spare bytes at the end of the block. */
 ndp_status ndp_array_new_root(ndp_loan *loan, size_t extra, ndp_array **out, ndp_error *error);
 
-/* A new reference to `array`, which may be a loan. A loan then stays valid until it is ended. */
+/* A new reference to `array`, which may be a loan. A loan then stays valid until it is ended.
+   Several threads may hold one at once. */
 ndp_status ndp_array_hold(ndp_array *array, ndp_array **out, ndp_error *error);
 
 static inline bool ndp_array_is_root(const ndp_array *array) {

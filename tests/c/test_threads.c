@@ -126,8 +126,39 @@ static void *release_a_chain(void *unused) {
 
 static void each_thread_finishes_its_own_chain(void) { run_threads(release_a_chain, NULL); }
 
+static ndp_loan loans[ROUNDS];
+
+static void *keep_each_loan(void *unused) {
+    ndp_error error;
+    for (int round = 0; round < ROUNDS; round++) {
+        ndp_array *kept;
+        pthread_barrier_wait(&barrier);
+        CHECK_OK(ndp_array_hold(&loans[round].array, &kept, &error));
+        ndp_release(kept);
+    }
+    return unused;
+}
+
+/* As the bodies of a parallel loop do, when each keeps an argument or passes it to an operator. */
+static void threads_may_keep_one_loan_at_once(void) {
+    ndp_error error;
+    atomic_int released = 0;
+    float value;
+    const DLTensor tensor = {&value, NDP_CPU, 0, F32, NULL, NULL, 0};
+    for (ndp_loan *loan = loans; loan < loans + ROUNDS; loan++) {
+        ndp_loan_init(loan);
+        CHECK_OK(ndp_loan_describe(loan, &tensor, 0, &error));
+        loan->owner = (ndp_owner){count_call, &released, NULL};
+    }
+    run_threads(keep_each_loan, NULL);
+    CHECK(released == 0);
+    for (int round = 0; round < ROUNDS; round++) ndp_loan_end(&loans[round]);
+    CHECK(released == ROUNDS);
+}
+
 int main(void) {
     RUN(the_last_holder_releases_once_and_sees_every_write);
     RUN(growth_waits_for_exports_and_keeps_their_writes);
     RUN(each_thread_finishes_its_own_chain);
+    RUN(threads_may_keep_one_loan_at_once);
 }
