@@ -223,6 +223,16 @@ def test_export(seen, strict):
     assert_same_with_gradients(torch.export.load(file).module(), lambda x: 3 * x, leaf(7))
 
 
+def test_a_list_that_holds_itself_is_refused(seen):
+    custom = seen.scale.register_torch()
+    endless = []
+    endless.append(endless)
+    with pytest.raises(RuntimeError, match="Expected a value of type 'Tensor'"):
+        custom(endless)
+    with pytest.raises(RuntimeError, match="Expected a value of type 'float'"):
+        custom(torch.ones(2), k=endless)
+
+
 def test_a_redefined_operator_takes_the_name_and_the_old_one_keeps_its_kernel():
     def load(schema, kernel):
         library = nd.Library("again", replace=True)

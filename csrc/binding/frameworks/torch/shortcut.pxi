@@ -39,7 +39,7 @@ cdef class _TorchShortcut:
             if not isinstance(x, (list, tuple)):
                 return x is None
             for item in x:
-                if not self.is_plain(op, item):
+                if isinstance(item, (list, tuple)) or not self.is_plain(op, item):
                     return False
             return True
         ndp_loan_init(&loan)
@@ -65,7 +65,8 @@ cdef class _TorchShortcut:
 
     cdef bint is_plain_keyword(self, Operator op, x) except -1:
         if isinstance(x, (list, tuple)):
-            return all([self.is_plain_keyword(op, item) for item in x])
+            return all([not isinstance(item, (list, tuple)) and self.is_plain_keyword(op, item)
+                        for item in x])
         return ndpy_reader_of(Py_TYPE(x)).framework != &torch_framework or self.is_plain(op, x)
 
     def __call__(self, *given, **keywords):
