@@ -19,6 +19,7 @@ cdef extern from "binding/frameworks/torch/storage.h":
 cdef extern from "binding/frameworks/torch/memory.h":
     ctypedef struct ndpy_torch_memory
     bint ndpy_torch_find_deleter(void *storage, void *data)
+    int ndpy_torch_resizable_flag(const void *storage)
     ndp_status ndpy_torch_keep_memory(void *storage, ndpy_torch_memory **out, ndp_error *error)
     bint ndpy_torch_drop_memory(ndpy_torch_memory *memory)
 
@@ -116,6 +117,9 @@ cdef class TorchProbe:
             return function()
         finally:
             ndpy_loan_end(&loan)
+
+    def resizable_flag(self, uintptr_t storage_impl):
+        return ndpy_torch_resizable_flag(<void *>storage_impl)
 
     def outlives(self, uintptr_t storage_impl, uintptr_t data, move):
         """Whether the memory at `data` is kept, and by us alone, once `move()` has replaced it."""

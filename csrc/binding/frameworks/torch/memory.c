@@ -18,8 +18,9 @@ struct ndpy_torch_memory {
     ndpy_torch_memory *next;
 };
 
-/* In a StorageImpl, the DataPtr follows the virtual table and the counts. */
-enum { DATA_WORD = 2, FIRST_BITS = 8 };
+/* In a StorageImpl, the DataPtr follows the virtual table and the counts. Then come the size and
+   some flags. */
+enum { DATA_WORD = 2, RESIZABLE_BYTE = 57, FIRST_BITS = 8 };
 static int deleter_word, context_word;
 
 static ndpy_torch_memory *first_buckets[1 << FIRST_BITS];
@@ -90,15 +91,22 @@ static ndpy_torch_memory *take_over(void **words) {
 ndp_status ndpy_torch_keep_memory(void *storage, ndpy_torch_memory **out, ndp_error *error) {
     void **words = storage;
     *out = NULL;
-    /* torch knows these by their deleters. */
-    if (ndpy_torch.as_mapped(words + DATA_WORD) || ndpy_torch.as_managed(words + DATA_WORD))
+    if (!words[DATA_WORD]) return NDP_OK;
+    /* torch knows these by their deleters, so they are made to stay, as numpy() makes them. */
+    if (ndpy_torch.as_mapped(words + DATA_WORD) || ndpy_torch.as_managed(words + DATA_WORD)) {
+        __atomic_store_n((uint8_t *)storage + RESIZABLE_BYTE, 0, __ATOMIC_RELAXED);
         return NDP_OK;
+    }
     lock();
     *out =
         words[deleter_word] == (void *)our_deleter ? *find(words[context_word]) : take_over(words);
     if (*out) ndp_count_up(&(*out)->refs);
     unlock();
     return *out ? NDP_OK : ndp_out_of_memory(error);
+}
+
+int ndpy_torch_resizable_flag(const void *storage) {
+    return ((const uint8_t *)storage)[RESIZABLE_BYTE];
 }
 
 bool ndpy_torch_find_deleter(void *storage, void *data) {

@@ -11,8 +11,11 @@ typedef struct ndpy_torch_memory ndpy_torch_memory;
    it cannot tell. */
 bool ndpy_torch_find_deleter(void *storage, void *data);
 
-/* Gives a reference to the memory that the StorageImpl has now, or NULL for memory that is shared
-   between processes, which torch never moves. Fails with NDP_MEMORY_ERROR. */
+/* For the check: the byte that is taken to say whether a StorageImpl can be resized. */
+int ndpy_torch_resizable_flag(const void *storage);
+
+/* Gives a reference to the memory that the StorageImpl has now. Gives NULL if it has none, or if it
+   is a mapping, whose storage then cannot be resized. Fails with NDP_MEMORY_ERROR. */
 ndp_status ndpy_torch_keep_memory(void *storage, ndpy_torch_memory **out, ndp_error *error);
 
 /* Drops a reference, or ignores NULL. Returns whether it was the last. */

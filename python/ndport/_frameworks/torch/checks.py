@@ -15,6 +15,7 @@ import torch
 
 from ndport._frameworks.torch import private
 from ndport._frameworks.torch.private import address_of, hidden_from_dynamo
+from ndport._frameworks.torch.tensors import forbid_resizing
 
 # In a storage's word of counts: a reference, the one weak reference, and its Python object.
 _STRONG, _WEAK, _HAS_OBJECT = 1, 1 << 32, 1 << 63
@@ -94,7 +95,10 @@ def _counts(probe: Any) -> str | None:
 
 
 def _memory(probe: Any) -> str | None:
-    storage = _new(2).untyped_storage()
+    storage, fixed = _new(2).untyped_storage(), _new(2).untyped_storage()
+    forbid_resizing(fixed)
+    if [probe.resizable_flag(address_of(each)) for each in (storage, fixed)] != [1, 0]:
+        return "a storage forbids resizing in an unknown way"
     kept = probe.outlives(address_of(storage), storage.data_ptr(), lambda: storage.resize_(64))
     return None if kept else "a storage frees its memory in an unknown way"
 

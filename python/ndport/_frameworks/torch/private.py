@@ -165,9 +165,8 @@ def address_of(x: Any) -> int:
     return int(x._cdata)
 
 
-@hidden_from_dynamo
-def storage_at(address: int) -> Any:
-    return torch.UntypedStorage._new_with_weak_ptr(address)
+# A release calls this. A function in Python could be interrupted, and the storage would leak.
+storage_at: Callable[[int], Any] = torch.UntypedStorage._new_with_weak_ptr
 
 
 def version_of(x: Any) -> int:
