@@ -40,6 +40,25 @@ def test_first_and_second_derivatives(product, dtype):
     assert gradgradcheck(lambda x, y: product(x, y, k=3), inputs)
 
 
+def test_a_kernel_runs_with_gradients_off_every_time(define):
+    weight = torch.full((2,), 3.0, requires_grad=True)
+
+    def kernel(x):
+        if x[0] < 0:
+            raise ArithmeticError
+        return nd.convert(x, "torch") * weight
+
+    scale = define(SAME, kernel)
+    scale.register_backward(lambda grads, args, results: 3 * grads[0])
+    x = torch.ones(2, requires_grad=True)
+    for _ in range(3):
+        scale(x).sum().backward()
+        with pytest.raises(ArithmeticError):
+            scale(-x)
+    assert x.grad.tolist() == [9, 9]
+    assert weight.grad is None
+
+
 def test_a_backward_may_read_the_results(exp):
     assert gradcheck(exp, leaf(3))
     assert gradgradcheck(exp, leaf(3))

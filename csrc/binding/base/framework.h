@@ -106,6 +106,9 @@ struct ndpy_framework {
        `recorder` is the operator's; `args` has NULL for each that took its default. */
     PyObject *(*record)(PyObject *recorder, PyObject *const *args, PyObject *results);
 
+    /* Comes with `record`. It is off while that call is made, as in the forward of any node. */
+    void (*set_recording)(bool on);
+
     /* For arrays that are placed by more than their device. The first makes its own kind of a
        call's result, which comes with NDArrays for tensors. The second places `x`, which convert()
        made from `source`, as the example `like` or else that source asks. */

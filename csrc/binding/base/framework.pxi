@@ -46,6 +46,7 @@ cdef extern from "binding/base/framework.h":
         object (*place_result)(object, const ndpy_slot *, const char *)
         object (*place)(object, object, object, c_bool)
         bint retries
+        void (*set_recording)(c_bool) noexcept
         int (*mark_written)(object) except -1
         unsigned (*watchers)() noexcept
         ndp_status (*allocate_result)(const ndpy_framework *, const ndp_spec *, void *,

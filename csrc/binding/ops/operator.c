@@ -358,7 +358,9 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
     if (NDP_UNLIKELY(frame.differentiating) && status == 0 && needs_autograd(self, route, keys))
         autograd = route != NDP_ROUTE_CALL || !(recorder = pass_autograd(self, &frame));
     if (NDP_LIKELY(status == 0 && !autograd)) {
+        if (NDP_UNLIKELY(recorder)) frame.differentiating->set_recording(false);
         result = dispatch(self, &frame, route, keys, objects, args);
+        if (NDP_UNLIKELY(recorder)) frame.differentiating->set_recording(true);
         if (NDP_UNLIKELY(!result) && frame.may_be_watched) advise(object, &frame, objects);
     }
     ndpy_frame_end(&frame);

@@ -4,6 +4,9 @@
 cdef extern from "binding/frameworks/torch/reader.h":
     bint ndpy_torch_same_shape(object a, object b)
 
+cdef extern from "binding/frameworks/torch/modes.h":
+    void ndpy_torch_set_recording(c_bool on) noexcept
+
 cdef extern from "Python.h":
     object PyInstanceMethod_New(object function)
     object PyObject_Vectorcall(object callable, PyObject **args, size_t count, PyObject *names)
@@ -153,3 +156,4 @@ cdef object record_in_torch(recorder, PyObject *const *args, results):
 
 
 torch_framework.record = record_in_torch
+torch_framework.set_recording = ndpy_torch_set_recording

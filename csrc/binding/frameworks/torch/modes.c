@@ -46,6 +46,8 @@ unsigned ndpy_torch_watchers(void) {
            (is_on(&profiler) ? NDPY_PROFILER : 0) | (words[1] & autocast_mask ? NDPY_AUTOCAST : 0);
 }
 
+void ndpy_torch_set_recording(bool on) { ndpy_torch.set_grad_mode(on); }
+
 void ndpy_torch_bump(PyObject *tensor) {
     void *handle = ndpy_torch_handle(tensor);
     /* Bumping an inference tensor would throw. */

@@ -9,6 +9,9 @@
 unsigned ndpy_torch_watchers(void);
 int ndpy_torch_mark_written(PyObject *tensor);
 
+/* The framework's too, but only once that route is trusted. */
+void ndpy_torch_set_recording(bool on);
+
 /* Each of these is a module's globals and the name of one: the open level of forward mode, and
    whether a profiler runs. They are kept for good. Called before any route is trusted. */
 int ndpy_torch_watch(PyObject *level_globals, PyObject *level, PyObject *profiler_globals,

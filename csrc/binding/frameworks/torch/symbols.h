@@ -35,6 +35,7 @@ enum {
     X(READER, is_zero, "_ZN2at6native14_is_zerotensorERKNS_6TensorE", bool, (void *))              \
     X(READER, requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool, (void *))              \
     X(MODES, bump_version, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", void, (void *)) \
+    X(MODES, set_grad_mode, "aoti_torch_grad_mode_set_enabled", void, (bool))                      \
     X(MODES, is_inference, "_ZN2at6native12is_inferenceERKNS_6TensorE", bool, (void *))            \
     X(MODES, has_function_mode, "_ZN2at4impl27torch_function_mode_enabledEv", bool, (void))        \
     X(RESULTS, empty, "aoti_torch_empty_strided", int32_t,                                         \
