@@ -75,10 +75,10 @@ def nanobind_extension() -> ModuleType:
     return extension("nanobind_peer", NANOBIND, "c++", flags)
 
 
-def torch_extension() -> ModuleType:
+def torch_extension(name: str = "torch_peer", source: str = TORCH) -> ModuleType:
     from torch.utils import cpp_extension
 
     flags = [f"-I{folder}" for folder in cpp_extension.include_paths()]
     flags += [f"-L{folder}" for folder in cpp_extension.library_paths()]
     flags += ["-std=c++20", "-lc10", "-ltorch_cpu", "-ltorch_python"]
-    return extension("torch_peer", TORCH, "c++", flags)
+    return extension(name, source, "c++", flags)

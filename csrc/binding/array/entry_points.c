@@ -84,8 +84,9 @@ PyObject *ndpy_exchange(PyObject *x, const char *name, const ndpy_needs *needs) 
     return reader ? exchange(x, reader, name, needs) : NULL;
 }
 
-static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *const *args, size_t given,
                              PyObject *keywords) {
+    const Py_ssize_t count = PyVectorcall_NARGS(given);
     if (count == 1 && !keywords && !Py_IS_TYPE(args[0], ndpy_array_type))
         return import(args[0], DLPACK_MODE);
     PyObject *v[] = {Py_None, Py_None, Py_None, zero, Py_False, Py_False};
@@ -93,8 +94,9 @@ static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *const *args,
     return ndpy_from_dlpack(args[0], v[0], v[1], v[2], v[3], v[4], v[5]);
 }
 
-static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, size_t given,
                          PyObject *keywords) {
+    const Py_ssize_t count = PyVectorcall_NARGS(given);
     if (count == 1 && !keywords)
         return Py_IS_TYPE(args[0], ndpy_array_type) ? Py_NewRef(args[0])
                                                     : import(args[0], ANY_MODE);
@@ -103,8 +105,9 @@ static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
     return ndpy_asarray(args[0], v[0], v[1], v[2], v[3], v[4], v[5]);
 }
 
-static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *const *args, size_t given,
                          PyObject *keywords) {
+    const Py_ssize_t count = PyVectorcall_NARGS(given);
     if (count == 2 && !keywords && PyUnicode_CheckExact(args[1])) {
         const ndpy_needs needs = {.target = ndpy_framework_named(args[1])};
         if (NDP_LIKELY(needs.target && needs.target->write)) {
@@ -168,9 +171,38 @@ static int intern_constants(signature *self) {
     return (zero = PyLong_FromLong(0)) && (one = PyLong_FromLong(1)) ? 0 : -1;
 }
 
+/* A built-in function that can have attributes, one of which tells a compiler of Python code what
+   to read in its place. */
+typedef struct function {
+    PyCFunctionObject base;
+    PyObject *attributes;
+} function;
+
+static PyTypeObject function_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "ndport._core.builtin_function",
+    .tp_basicsize = sizeof(function),
+    .tp_dictoffset = offsetof(function, attributes),
+    .tp_getset = (PyGetSetDef[]){{.name = "__dict__", .get = PyObject_GenericGetDict}, {0}},
+};
+
+static int start_function_type(void) {
+    if (function_type.tp_base) return 0;
+    function_type.tp_base = &PyCFunction_Type;
+    /* The type's own __doc__ would hide each function's. */
+    if (PyType_Ready(&function_type) < 0 || PyDict_DelItemString(function_type.tp_dict, "__doc__"))
+        return -1;
+    PyType_Modified(&function_type);
+    return 0;
+}
+
 PyObject *ndpy_entry_point(int index, PyObject *module) {
-    if (intern_constants(&signatures[index]) < 0) return NULL;
-    return PyCFunction_New(&definitions[index], module);
+    if (intern_constants(&signatures[index]) < 0 || start_function_type() < 0) return NULL;
+    PyCFunctionObject *made = (PyCFunctionObject *)PyType_GenericAlloc(&function_type, 0);
+    if (!made) return NULL;
+    made->m_ml = &definitions[index];
+    made->m_self = Py_NewRef(module);
+    made->vectorcall = (vectorcallfunc)(void (*)(void))definitions[index].ml_meth;
+    return (PyObject *)made;
 }
 
 PyObject *ndpy_dlpack_method(PyObject *array_type) {

@@ -8,9 +8,9 @@ a library's package, and registers that library when one of its types is first s
 from __future__ import annotations
 
 import os
-import sys
 
 from ndport._core import Operator, _add_method, _set_loaders
+from ndport._frameworks import _dynamo
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,22 +47,9 @@ def _register_jax(self: Operator) -> None:
     _load("jax").register(self)
 
 
-def _call(self: Operator, /, *args: object, **kwargs: object) -> object:
-    """What torch.compile reads in place of a call, which it cannot follow into the extension."""
-    if "torch._dynamo" in sys.modules:
-        break_graph = sys.modules["torch._dynamo"].graph_break
-        if self._in_graph is None:
-            break_graph(msg="an ndport operator is traced only after its register_torch()")
-        elif args and isinstance(args[0], sys.modules["numpy"].ndarray):
-            break_graph(msg="an ndport operator is traced only on torch tensors, not NumPy's")
-        else:
-            return self._in_graph(*args, **kwargs)
-    return self(*args, **kwargs)
-
-
 def register_hooks() -> None:
     _set_loaders(_load, _load_library_of)
     _add_method(Operator, "register_torch", _register_torch)
     _add_method(Operator, "register_autocast", _register_autocast)
     _add_method(Operator, "register_jax", _register_jax)
-    _add_method(Operator, "__call__", _call)
+    _dynamo.register()

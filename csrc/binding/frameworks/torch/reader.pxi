@@ -5,7 +5,6 @@ cdef extern from "binding/frameworks/torch/reader.h":
 
 cdef extern from "binding/frameworks/torch/storage.h":
     void ndpy_torch_guard_memory(ndp_loan *loan, void *storage_impl)
-    bint ndpy_torch_guards(const ndp_array *array)
 
 
 cdef int check_torch_tensor(x, unsigned mode) except -1:
@@ -33,7 +32,6 @@ cdef int hold_storage(ndp_loan *loan, storage, unsigned mode) except -1:
 
 
 cdef public int ndpy_read_torch_safely(x, unsigned mode, ndp_loan *loan) except -1:
-    torch = torch_module()
     ndp_loan_init(loan)
     with torch_hooks().no_torch_function():
         outcome = check_torch_tensor(x, mode)
@@ -43,11 +41,12 @@ cdef public int ndpy_read_torch_safely(x, unsigned mode, ndp_loan *loan) except 
         if storage is None:
             return NDPY_TRACED
         torch_hooks().check_fits_storage(x, storage)
-        if torch_framework.table:
+        if torch_framework.table and torch_hooks().carrier_of(x.dtype) is x.dtype:
             ndpy_read_table(x, loan, mode, NULL, &tensor_reader)
         else:
-            ndpy_read_capsule(torch.utils.dlpack.to_dlpack(x.detach()), False, loan)
+            ndpy_read_capsule(torch_hooks().export(x), False, loan)
             loan.array.flags &= ~(NDP_F_READONLY | NDP_F_LEGACY_OK)
+            loan.array.tensor.dtype = parse_dtype(x.dtype)
     return hold_storage(loan, storage, mode)
 
 
@@ -56,15 +55,17 @@ cdef int read_torch_subclass(x, ndp_loan *loan, unsigned mode, PyObject *stream,
     tensor = torch_module().Tensor
     if not overrides(type(x), tensor, "__dlpack__"):
         return NDPY_TRACED
-    outcome = check_torch_tensor(x, mode)
-    if outcome != NDPY_READ:
-        return outcome
+    # A subclass may allow nothing but its export, as ReadOnlyTensorWrapper does.
+    with torch_hooks().no_torch_function():
+        outcome = check_torch_tensor(x, mode)
+        if outcome != NDPY_READ:
+            return outcome
+        offset = tensor.storage_offset(x) * x.dtype.itemsize
     read_dlpack(x, x.__dlpack__, stream_keywords(x, stream, NULL) if stream else {}, loan)
     # The override may only have called torch's own export, which checks none of this.
     storage = torch_hooks().storage_of(x)
     cdef uintptr_t base = 0 if storage is None else storage.data_ptr()
-    if (loan.array.size and <uintptr_t>loan.array.tensor.data
-            == base + tensor.storage_offset(x) * x.dtype.itemsize):
+    if loan.array.size and <uintptr_t>loan.array.tensor.data == base + offset:
         if storage is None:
             return NDPY_TRACED
         if not ndpy_fits_storage(&loan.array, base, storage.nbytes()):
@@ -75,8 +76,3 @@ cdef int read_torch_subclass(x, ndp_loan *loan, unsigned mode, PyObject *stream,
 
 cdef public object ndpy_torch_storage_object(void *storage_impl):
     return torch_hooks().storage_at(<uintptr_t>storage_impl)
-
-
-def _torch_owns(NDArray array not None):
-    """Whether the array is known to be on the memory of a torch tensor on the CPU."""
-    return ndpy_torch_guards(array.array)

@@ -69,13 +69,17 @@ cdef class _TorchShortcut:
                         for item in x])
         return ndpy_reader_of(Py_TYPE(x)).framework != &torch_framework or self.is_plain(op, x)
 
+    cdef operator_for(self, str pin):
+        """What follows a colon is only for the keys of torch's caches."""
+        return self.operators.get(pin) or self.operators.get(pin.partition(":")[0])
+
     def __call__(self, *given, **keywords):
         cdef tuple args = given[self.skipped:] if self.skipped else given, names = (), kept
         if len(args) == len(self.tensors) + 1 and self.pin_name not in keywords:
             args, pin = args[:-1], args[-1]
         else:
             pin = keywords.get(self.pin_name, "")
-        found = self.operators.get(pin) if type(pin) is str else None
+        found = self.operator_for(pin) if type(pin) is str else None
         if found is None or not self.is_plain_call((<tuple>found)[0], args, keywords):
             return self.slow(*given, **keywords)
         op, kept = <tuple>found

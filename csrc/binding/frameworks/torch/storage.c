@@ -87,11 +87,6 @@ void ndpy_torch_guard_memory(ndp_loan *loan, void *storage) {
     loan->secure = secure;
 }
 
-bool ndpy_torch_guards(const ndp_array *array) {
-    const ndp_deleter release = array->storage ? array->storage->owner.release : NULL;
-    return release == release_object_and_memory || release == release_count_and_memory;
-}
-
 /* ---- Choosing ---- */
 
 static __attribute__((noinline)) ndpy_outcome ask_torch(PyObject *tensor, ndp_loan *loan) {

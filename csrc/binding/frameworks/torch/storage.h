@@ -17,9 +17,6 @@ ndpy_outcome ndpy_torch_hold(PyObject *tensor, ndp_loan *loan);
    will keep the memory too. */
 void ndpy_torch_guard_memory(ndp_loan *loan, void *storage_impl);
 
-/* Whether a CPU array's memory is kept in that way. */
-bool ndpy_torch_guards(const ndp_array *array);
-
 /* For the check of NDPY_TORCH_COUNTS: the word of counts of a tensor's storage, or 0 if that cannot
    be found; and the hold that the route takes. */
 uint64_t ndpy_torch_storage_counts(PyObject *tensor);

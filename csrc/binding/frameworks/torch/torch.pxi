@@ -55,15 +55,24 @@ cdef int parse_torch_device(device, DLDevice *out) except -1:
 
 cdef public int ndpy_find_torch_dtype(DLDataType dtype) except -1:
     cdef DLDataType theirs
-    if parse_torch_dtype(getattr(torch_module(), dtype_name(dtype), None), &theirs):
-        return 0
+    own = getattr(torch_module(), dtype_name(dtype), None)
+    if parse_torch_dtype(own, &theirs):
+        return torch_hooks().carrier_of(own) is own
     pairs = "astype('float4_e2m1fn').view('float4_e2m1fn_x2') gives the pairs that it counts"
     return refuse_dtype(&torch_framework, dtype, pairs if dtype.code == kDLFloat4_e2m1fn else None)
 
 
 cdef public object ndpy_write_torch_capsule(ndp_loan *loan):
-    array = ndpy_wrap_loan(loan)
-    return torch_module().from_dlpack(ndpy_export_capsule((<NDArray>array).array, False, False))
+    cdef NDArray array = ndpy_wrap_loan(loan)
+    own = getattr(torch_module(), dtype_name(array.array.tensor.dtype))
+    carrier = torch_hooks().carrier_of(own)
+    if carrier is not own:
+        array = array.view(carrier)
+    try:
+        tensor = torch_module().from_dlpack(ndpy_export_capsule(array.array, False, False))
+    except RuntimeError as error:
+        return ndpy_torch_refused(error, array.array.tensor.device)
+    return tensor if carrier is own else tensor.view(own)
 
 
 cdef public object ndpy_torch_refused(error, DLDevice device):

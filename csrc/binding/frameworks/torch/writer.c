@@ -5,18 +5,25 @@
 #include "cuda/allocate.h"
 #include "cuda/stream.h"
 
-int ndpy_check_torch_dtype(const ndpy_framework *Py_UNUSED(self), DLDataType dtype) {
-    static atomic_bool found[NDP_DTYPE_COUNT];
+/* As ndpy_find_torch_dtype. */
+static inline int crosses_dlpack(DLDataType dtype) {
+    static atomic_char answers[NDP_DTYPE_COUNT]; /* one more than each, or 0 */
     if (dtype.lanes != 1) return ndpy_find_torch_dtype(dtype);
-    atomic_bool *known = &found[ndp_dtype_id(dtype)];
-    if (NDP_LIKELY(*known)) return 0;
-    if (ndpy_find_torch_dtype(dtype) < 0) return -1;
-    *known = true;
-    return 0;
+    atomic_char *known = &answers[ndp_dtype_id(dtype)];
+    if (NDP_LIKELY(*known)) return *known - 1;
+    const int answer = ndpy_find_torch_dtype(dtype);
+    if (answer >= 0) *known = (char)(answer + 1);
+    return answer;
+}
+
+int ndpy_check_torch_dtype(const ndpy_framework *Py_UNUSED(self), DLDataType dtype) {
+    return crosses_dlpack(dtype) < 0 ? -1 : 0;
 }
 
 PyObject *ndpy_write_torch(const ndpy_framework *self, ndp_loan *loan) {
-    if (!self->table) return ndpy_write_torch_capsule(loan);
+    const int crosses = crosses_dlpack(loan->array.tensor.dtype);
+    if (NDP_UNLIKELY(crosses < 0)) return NULL;
+    if (NDP_UNLIKELY(!self->table || !crosses)) return ndpy_write_torch_capsule(loan);
     const DLDevice device = loan->array.tensor.device;
     if (NDP_UNLIKELY(device.device_type != kDLCPU) && ndpy_torch_start_device(device) < 0)
         return NULL;

@@ -13,9 +13,11 @@ PyObject *ndpy_torch_own_result(const ndp_array *array);
 ndp_status ndpy_torch_allocate(const ndpy_framework *self, const ndp_spec *spec, void *stream,
                                ndp_array **out, ndp_error *error);
 
-/* In torch.pxi. The check before it is cached; the writer for a torch that has no exchange table;
-   what replaces the RuntimeError of that table; and what must come before its use on a device. */
+/* In torch.pxi. Fails if torch lacks the dtype, and else gives whether its DLPack code knows it. */
 int ndpy_find_torch_dtype(DLDataType dtype);
+
+/* In torch.pxi. The writer for what cannot go through an exchange table; what replaces torch's
+   RuntimeError; and what must come before the table's use on a device. */
 PyObject *ndpy_write_torch_capsule(ndp_loan *loan);
 PyObject *ndpy_torch_refused(PyObject *error, DLDevice device);
 int ndpy_torch_start_device(DLDevice device);

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from ndport._core import Device, DType, TensorAxes
 from ndport._frameworks.torch import private
@@ -33,11 +35,32 @@ def device_of(device: Any) -> Device:
 
 @hidden_from_dynamo
 def axes(x: Any) -> TensorAxes:
-    if x.is_quantized:
-        storage_type = str(x.dtype).removeprefix("torch.q").partition("x")[0]
-        return TensorAxes(storage_type, x.device, str(x.qscheme()).removeprefix("torch."), False)
-    nested = x.is_nested and x.layout is torch.strided
-    return TensorAxes(x.dtype, x.device, "nested" if nested else x.layout, x.requires_grad)
+    with private.no_torch_function():
+        if x.is_quantized:
+            storage_type = str(x.dtype).removeprefix("torch.q").partition("x")[0]
+            scheme = str(x.qscheme()).removeprefix("torch.")
+            return TensorAxes(storage_type, x.device, scheme, False)
+        nested = x.is_nested and x.layout is torch.strided
+        return TensorAxes(x.dtype, x.device, "nested" if nested else x.layout, x.requires_grad)
+
+
+@functools.cache
+@hidden_from_dynamo
+def carrier_of(dtype: Any) -> Any:
+    """The dtype itself, or if torch's DLPack code does not know it, an integer of its size."""
+    carrier = getattr(torch, f"int{min(8 * dtype.itemsize, 64)}")
+    with private.plain_torch():
+        sample = torch.zeros(2, dtype=carrier, device="cpu").view(dtype)
+        try:
+            return dtype if torch.from_dlpack(to_dlpack(sample)).dtype is dtype else carrier
+        except (RuntimeError, BufferError):
+            return carrier
+
+
+@hidden_from_dynamo
+def export(x: Any) -> Any:
+    with private.plain_torch():
+        return to_dlpack(x.detach().view(carrier_of(x.dtype)))
 
 
 @hidden_from_dynamo

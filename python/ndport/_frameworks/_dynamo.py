@@ -1,0 +1,122 @@
+"""What torch.compile reads in place of the extension's functions, which it cannot follow.
+
+It may do so before ndport has met a tensor, so this cannot wait for torch's hooks to be loaded.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from ndport import _core
+from ndport._core import NDArray, Operator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def call(self: Operator, /, *args: object, **kwargs: object) -> object:
+    """Calls the operator."""
+    if "torch._dynamo" in sys.modules:
+        break_graph = sys.modules["torch._dynamo"].graph_break
+        if self._in_graph is None:
+            break_graph(msg="an ndport operator is traced only after its register_torch()")
+        elif args and isinstance(args[0], sys.modules["numpy"].ndarray):
+            break_graph(msg="an ndport operator is traced only on torch tensors, not NumPy's")
+        else:
+            return self._in_graph(*args, **kwargs)
+    return self(*args, **kwargs)
+
+
+def _forbid_resuming(context: Any) -> None:
+    """After the next graph break, the rest of the function runs eagerly, as in a try block."""
+    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    while frame is not None:
+        if not hasattr(frame, "should_compile_partial_graph"):
+            raise BufferError("torch.compile cannot follow shared memory; pass copy=True")
+        frame.should_compile_partial_graph = bool
+        frame = getattr(frame, "parent", None)
+
+
+def _leave_graph(x: object, copy: object) -> None:
+    """A later graph would take two arrays on one memory for strangers, and so would read one
+    before it wrote the other."""
+    import numpy
+    import torch
+    from torch._dynamo import graph_break
+    from torch._dynamo.comptime import comptime
+
+    if not copy and isinstance(x, (torch.Tensor, numpy.ndarray, NDArray)):
+        comptime(_forbid_resuming)
+    graph_break(msg="of ndport's exchanges, only convert() of a tensor or ndarray to torch traces")
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    """None for a cast that torch might round or refuse differently."""
+    import torch
+
+    name = str(dtype).removeprefix("torch.")
+    if dtype is None or name == str(x.dtype).removeprefix("torch."):
+        return x
+    if x.dtype in (torch.float16, torch.bfloat16, torch.float32):
+        exact = name in ("float16", "bfloat16", "float32", "float64")
+    else:
+        exact = x.dtype is torch.float64 and name == "float32"
+    return x.to(getattr(torch, name)) if exact else None
+
+
+def _as_tensor(x: Any, dtype: Any, order: Any, copy: Any) -> Any:
+    """What convert gives, or None to leave it to convert itself."""
+    import numpy
+    import torch
+
+    if isinstance(x, numpy.ndarray):
+        x = torch.from_numpy(x)
+    if not isinstance(x, torch.Tensor) or order not in (None, "C", "F"):
+        return None
+    result = _cast(x, dtype)
+    if result is None or copy not in (None, False, True):
+        return None
+    if order == "C" and not result.is_contiguous():
+        result = result.contiguous()
+    elif order == "F":
+        backwards = tuple(reversed(range(x.ndim)))
+        if not result.permute(backwards).is_contiguous():
+            result = result.permute(backwards).contiguous().permute(backwards)
+    if result is x and not copy:
+        return x
+    if copy is False or (x.requires_grad and torch.is_grad_enabled()):
+        return None
+    return x.clone() if result is x else result
+
+
+def convert(x: Any, to: Any, /, **options: Any) -> Any:
+    import torch
+
+    known = all(name in ("dtype", "order", "copy", "assume_writable") for name in options)
+    if known and (to == "torch" if isinstance(to, str) else _is_tensor_or_type(to, torch.Tensor)):
+        result = _as_tensor(x, options.get("dtype"), options.get("order"), options.get("copy"))
+        if result is not None:
+            return result
+    _leave_graph(x, options.get("copy"))
+    return _core.convert(x, to, **options)
+
+
+def _is_tensor_or_type(to: Any, tensor: Any) -> bool:
+    return isinstance(to, tensor) or to is tensor
+
+
+def _importer(function: Callable[..., NDArray]) -> Callable[..., NDArray]:
+    def importer(x: Any, /, **options: Any) -> NDArray:
+        _leave_graph(x, options.get("copy"))
+        return function(x, **options)
+
+    return importer
+
+
+def register() -> None:
+    _core._add_method(Operator, "__call__", call)
+    vars(_core.convert)["_torchdynamo_inline"] = convert
+    for function in (_core.asarray, _core.from_dlpack):
+        vars(function)["_torchdynamo_inline"] = _importer(function)

@@ -1,0 +1,129 @@
+"""convert, asarray and from_dlpack inside a function that torch.compile runs."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import ndport as nd
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize(
+    ("to", "options"),
+    [
+        ("torch", {}),
+        (torch.Tensor, {"dtype": torch.float32, "copy": False}),
+        (torch.ones(1), {"copy": True}),
+        ("torch", {"dtype": "bfloat16"}),
+        ("torch", {"dtype": nd.float64, "order": "C"}),
+        ("torch", {"order": "F"}),
+        ("torch", {"order": "C"}),
+    ],
+)
+def test_convert_to_torch_traces_as_it_runs(to, options):
+    def f(x):
+        y = (x / 3).T
+        converted = nd.convert(y, to, **options)
+        converted += 1
+        return y, converted
+
+    x = torch.arange(6.0).reshape(2, 3)
+    traced = torch.compile(f, backend="aot_eager", fullgraph=True)(x)
+    torch.testing.assert_close(traced, f(x), rtol=0, atol=0, check_stride=True)
+
+
+def test_an_ndarray_becomes_a_tensor_on_the_same_memory():
+    def f(array):
+        nd.convert(array, "torch").add_(1)
+        return array * 2
+
+    array = np.ones(2)
+    assert torch.compile(f, backend="aot_eager", fullgraph=True)(array).tolist() == [4, 4]
+    assert array.tolist() == [2, 2]
+
+
+def test_a_gradient_passes_through_convert_or_is_refused():
+    x = torch.ones(2, requires_grad=True)
+    torch.compile(lambda x: nd.convert(x * 2, "torch").sum(), backend="aot_eager")(x).backward()
+    assert x.grad.tolist() == [2, 2]
+    with pytest.raises(BufferError, match="requires grad"):
+        torch.compile(lambda x: nd.convert(x * 2, "torch", copy=True), backend="eager")(x)
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"dtype": "int32"}, TypeError),
+        ({"dtype": "float64", "copy": False}, nd.CopyRequiredError),
+        ({"order": "K!"}, ValueError),
+        ({"device": "cpu"}, TypeError),
+    ],
+)
+def test_what_convert_refuses_is_still_refused(options, error):
+    with pytest.raises(error):
+        torch.compile(lambda x: nd.convert(x, "torch", **options), backend="eager")(torch.ones(2))
+
+
+def in_a_helper(y):
+    return nd.convert(y, "numpy")[:]
+
+
+def before_another_break(y):
+    array = nd.convert(y, "numpy")
+    torch._dynamo.graph_break()
+    return array
+
+
+@pytest.mark.parametrize(
+    "share",
+    [
+        lambda y: nd.convert(y, "numpy"),
+        in_a_helper,
+        before_another_break,
+        nd.asarray,
+        lambda y: np.from_dlpack(nd.from_dlpack(y)),
+        lambda y: nd.convert(nd.convert(y, "ndport"), "torch"),
+    ],
+)
+def test_a_write_on_either_side_reaches_the_other(share):
+    def f(x):
+        y = x * 1 + 0
+        shared = share(y)
+        shared[:1] = 7
+        first = y + x
+        y[1] = 5
+        return first, shared.tolist()
+
+    first, seen = torch.compile(f, backend="aot_eager")(torch.ones(2))
+    assert (first.tolist(), seen) == ([8, 2], [7, 5])
+
+
+def test_a_copy_only_breaks_the_graph():
+    def f(x):
+        array = nd.convert(x.sin(), "numpy", copy=True)
+        return x.cos() + torch.from_numpy(array)
+
+    backend, x = CompileCounterWithBackend("eager"), torch.ones(2)
+    assert torch.equal(torch.compile(f, backend=backend)(x), x.sin() + x.cos())
+    assert backend.frame_count == 2
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match=r"only convert\(\) of a tensor or ndarray to torch"):
+        torch.compile(f, backend="eager", fullgraph=True)(x)
+
+
+@pytest.mark.parametrize("name", ["convert", "asarray", "from_dlpack"])
+def test_they_are_still_built_in_functions(name):
+    function = getattr(nd, name)
+    assert inspect.isbuiltin(function)
+    assert (function.__name__, function.__module__) == (name, "ndport")
+    assert "copy" in inspect.signature(function).parameters
+    assert function.__doc__.startswith(("An NDArray", "x as another"))
+    assert pickle.loads(pickle.dumps(function)) is function
