@@ -6,8 +6,9 @@ static int scale(ndp_call *call) {
     const float *in = x->data;
     float *out = ndp_result_tensor(call, 0)->data;
     for (int64_t i = 0; i < x->shape[0]; i++) {
-        if (in[i] != in[i]) return ndp_fail(call, NDP_VALUE_ERROR, "x[%d] is NaN", (int)i);
-        out[i] = (float)ndp_arg_float(call, 1) * in[i];
+        const float value = in[i * x->strides[0]];
+        if (value != value) return ndp_fail(call, NDP_VALUE_ERROR, "x[%d] is NaN", (int)i);
+        out[i] = (float)ndp_arg_float(call, 1) * value;
     }
     return NDP_OK;
 }
@@ -30,6 +31,8 @@ NDP_LIBRARY(seen, lib) {
     ndp_impl(lib, "scale", NDP_KEY_CPU, scale);
     ndp_def(lib, "addresses(Tensor x) -> Tensor{uint8 [16]}");
     ndp_impl(lib, "addresses", NDP_KEY_CPU, addresses);
+    ndp_def(lib, "spread(Tensor{float32 [n]} x, float k=1.0) -> Tensor{float32 [n]}");
+    ndp_impl(lib, "spread", NDP_KEY_CPU, scale);
     ndp_def(lib, "keep(Tensor x) -> ()");
     ndp_impl(lib, "keep", NDP_KEY_CPU, keep);
 }

@@ -135,16 +135,19 @@ def test_a_refusal_of_the_second_leaves_the_first_as_it_was(both_, make, words):
     assert (x._version, x.grad_fn) == history
 
 
-def test_an_inference_tensor_that_cannot_be_saved_is_refused_before_the_write(define):
+def test_an_inference_tensor_that_cannot_be_saved_is_copied_for_a_call_that_writes(define):
     def kernel(x, scale, count):
         count += 1
         return x * scale
 
-    op = define("f(Tensor x, Tensor scale, Tensor(a!) count) -> Tensor", kernel, print)
-    count = torch.zeros(1, dtype=torch.int64)
-    with pytest.raises(RuntimeError, match="[Ii]nference tensor"):
-        op(tracked(2), made_in(torch.inference_mode), count)
-    assert count.item() == 0
+    op = define(
+        "f(Tensor x, Tensor scale, Tensor(a!) count) -> Tensor",
+        kernel,
+        lambda grads, args, results: (grads[0] * args[1], None, None),
+    )
+    x, count = torch.ones(2, requires_grad=True), torch.tensor(0)
+    op(x, made_in(torch.inference_mode), count).sum().backward()
+    assert (count.item(), x.grad.tolist()) == (1, [1, 1])
 
 
 def test_a_kernel_that_fails_leaves_a_tracked_tensor_as_it_was(define):

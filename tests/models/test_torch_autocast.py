@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+import ndport as nd
+
 HALF, BRAIN, SINGLE, DOUBLE = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
@@ -120,29 +122,50 @@ def test_other_frameworks_arrays_are_left_alone(times):
         assert times(np.ones(2, "f4"), np.ones(2, "f4")).dtype == np.float32
 
 
+@pytest.fixture
+def twice(define):
+    op = define("twice(Tensor{float32 [n]} x, float k=2.0) -> Tensor{float32 [n]}", np.multiply)
+    op.register_backward(lambda grads, args, results: op(*grads))
+    return op
+
+
+@pytest.mark.skipif(not hasattr(torch.library, "register_autocast"), reason="this torch has none")
+@pytest.mark.filterwarnings("ignore:.*Warning only once")
 @WAYS
-def test_torchs_own_register_autocast(seen, way):
-    if not hasattr(torch.library, "register_autocast"):
-        pytest.skip("this torch has none")
-    seen.scale.register_backward(lambda grads, args, results: seen.scale(*grads))
-    torch.library.register_autocast(seen.scale.register_torch(), "cpu", SINGLE)
+@pytest.mark.parametrize("after_ours", [False, True])
+def test_torchs_own_register_autocast(twice, way, after_ours):
+    if after_ours:
+        twice.register_autocast("float32")
+    torch.library.register_autocast(twice.register_torch(), "cpu", SINGLE)
     x = torch.ones(2, dtype=BRAIN, requires_grad=True)
     with torch.autocast("cpu"):
-        y = way(seen.scale)(x)
+        y = way(twice)(x)
     y.sum().backward()
     assert (y.dtype, y.tolist(), x.grad.tolist()) == (SINGLE, [2, 2], [2, 2])
 
 
 @WAYS
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_a_dtype_error_names_the_remedy(seen, way, requires_grad):
-    seen.scale.register_backward(lambda grads, args, results: seen.scale(*grads))
+def test_a_dtype_error_names_the_remedy(twice, way, requires_grad):
     x = torch.ones(2, dtype=BRAIN, requires_grad=requires_grad)
     with torch.autocast("cpu"), pytest.raises((TypeError, RuntimeError), match="register_autocast"):
-        way(seen.scale)(x)
+        way(twice)(x)
     with pytest.raises(TypeError) as caught:
-        seen.scale(x)
+        twice(x)
     assert "autocast" not in str(caught.value)
+
+
+@WAYS
+def test_a_policy_is_not_handed_down_with_the_name(way):
+    for policy in ("float32", None):
+        library = nd.Library("recast", replace=True)
+        op = library.define("f(Tensor{float32 []} x) -> Tensor{float32 []}")
+        library.impl("f", "CPU", np.negative)
+        op.register_torch()
+        if policy:
+            op.register_autocast(policy)
+    with torch.autocast("cpu"), pytest.raises((TypeError, RuntimeError), match="register_autocast"):
+        way(op)(torch.ones((), dtype=BRAIN))
 
 
 @pytest.mark.parametrize("policy", ["half", None, torch.float32])

@@ -51,8 +51,8 @@ def test_a_result_follows_its_argument_and_the_mode_but_no_default(twice):
 
 
 def test_a_result_that_torch_cannot_allocate_is_a_memory_error(seen):
-    with pytest.raises(MemoryError, match="seen::zeros.*could not allocate"):
-        seen.zeros(torch.ones(1), 2**55)
+    with pytest.raises(MemoryError, match="torch could not allocate"):
+        seen.spread(torch.ones(1).expand(2**55))
 
 
 def calls_seen(op, run):

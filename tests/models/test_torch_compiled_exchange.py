@@ -88,7 +88,7 @@ def before_another_break(y):
         lambda y: nd.convert(y, "numpy"),
         in_a_helper,
         before_another_break,
-        nd.asarray,
+        lambda y: np.asarray(nd.asarray(y)),
         lambda y: np.from_dlpack(nd.from_dlpack(y)),
         lambda y: nd.convert(nd.convert(y, "ndport"), "torch"),
     ],

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+# By source, the casts that give the same bits in torch.
+_SAME_IN_TORCH = {**dict.fromkeys(_FLOATS[:3], _FLOATS), "float64": ("float32",)}
+
 
 def call(self: Operator, /, *args: object, **kwargs: object) -> object:
     """Calls the operator."""
@@ -56,14 +60,18 @@ def _cast(x: Any, dtype: Any) -> Any:
     """None for a cast that torch might round or refuse differently."""
     import torch
 
-    name = str(dtype).removeprefix("torch.")
-    if dtype is None or name == str(x.dtype).removeprefix("torch."):
+    if dtype is None:
         return x
-    if x.dtype in (torch.float16, torch.bfloat16, torch.float32):
-        exact = name in ("float16", "bfloat16", "float32", "float64")
-    else:
-        exact = x.dtype is torch.float64 and name == "float32"
-    return x.to(getattr(torch, name)) if exact else None
+    own = str(x.dtype).removeprefix("torch.")
+    for name in (own, *_SAME_IN_TORCH.get(own, ())):
+        theirs = getattr(torch, name)
+        if dtype == name if isinstance(dtype, str) else dtype is theirs or _is_ours(dtype, name):
+            return x if name == own else x.to(theirs)
+    return None
+
+
+def _is_ours(dtype: object, name: str) -> bool:
+    return dtype is getattr(_core, name, None)
 
 
 def _as_tensor(x: Any, dtype: Any, order: Any, copy: Any) -> Any:

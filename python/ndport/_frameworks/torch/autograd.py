@@ -164,8 +164,9 @@ def _clone_written_arguments(op: Operator, args: list[Any]) -> tuple[list[Any], 
     """What autograd is to see of each tensor, and what the kernel is to get.
 
     The backward needs the values from before the call, so it has a copy of those that the kernel
-    writes and of those whose changes torch cannot see. A written argument that is returned gets
-    its new values, and with them its history, from torch's own copy_.
+    writes, of those whose changes torch cannot see, and of those that torch would refuse to save
+    once the kernel has written. A written argument that is returned gets its new values, and with
+    them its history, from torch's own copy_.
     """
     schema = schema_of(op)
     returned = {schema.args[r.alias_of].name for r in schema.results if r.alias_of is not None}
@@ -182,7 +183,7 @@ def _clone_written_arguments(op: Operator, args: list[Any]) -> tuple[list[Any], 
     operands: list[Any] = []
     for (_, original), (_, x) in zip(given, tensors, strict=True):
         same = [operand for each, operand in written if writes.same_view(each, x)]
-        inputs.append(x.clone() if same or original is not x else x)
+        inputs.append(x.clone() if same or original is not x or x.is_inference() else x)
         operands.append(same[0] if same else original)
     return inputs, operands
 

@@ -85,6 +85,10 @@ def trace(op: Operator, args: list[Any]) -> Any:
 
 
 def _through_custom_op(op: Operator, args: list[Any]) -> Any:
+    if op in autocast.policies and private.is_autocasting():
+        args = autocast.cast(op, args)
+        with private.no_autocast():
+            return _through_custom_op(op, args)
     custom = custom_op_of(op)
     tensors = list(sides_of(op)[0].each(args))
     for param, x in tensors:

@@ -46,7 +46,7 @@ class CustomOp:
         if only_effect and not private.can_keep_effects():
             raise NotImplementedError(
                 f"{op.name}: torch {torch.__version__} would drop a call that has no result and "
-                "writes nothing; it needs torch 2.10 or later"
+                "writes nothing; it needs torch 2.10 or newer"
             )
         self.pinned = {"": op}
         self._quick: dict[str, tuple[Operator, tuple[int, ...] | None]] = {}
@@ -89,7 +89,7 @@ class CustomOp:
             self._casts = True
             for key in private.AUTOCAST_KEYS:
                 if not private.has_kernel(self.overload, key):
-                    self.library.impl(self.name, self._cast, key)
+                    private.add_replaceable_kernel(self.library, self.overload, self._cast, key)
 
     def casts(self) -> bool:
         """Whether autocast has a rule for it, which torch.library.register_autocast also gives."""
@@ -127,8 +127,12 @@ class CustomOp:
     def _cast(self, *given: Any, **keywords: Any) -> Any:
         op, args, pin = self._bind(given, keywords)
         positional, named = split(schema_of(op), autocast.cast(op, args), pin)
-        with private.no_autocast():
-            return self.overload(*positional, **named)
+        try:
+            with private.no_autocast():
+                return self.overload(*positional, **named)
+        except TypeError as error:  # only an earlier operator of this name may have had a policy
+            advise(op, error, args)
+            raise
 
     @hidden_from_dynamo
     def _transform(self, *given: Any, **keywords: Any) -> Any:

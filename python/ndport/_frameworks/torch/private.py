@@ -311,6 +311,13 @@ def has_kernel(overload: Any, key: str) -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
 
 
+def add_replaceable_kernel(library: Any, overload: Any, kernel: Any, key: str) -> None:
+    """torch.library.register_autocast can replace only a kernel that is registered as its own are,
+    and older versions only one that they have not noted."""
+    overload.py_impl(_C._dispatch_key_parse(key))(kernel)
+    library.m.impl(overload.name(), key, kernel, False)
+
+
 def can_keep_effects() -> bool:
     return hasattr(torch.library, "EffectType")
 
