@@ -65,11 +65,6 @@ def cases() -> Iterator[Case]:
     yield Case(
         "three torch tensors, against torch's own API", "nop(a, b, c)", only_torch, spaces["torch"]
     )
-    # torch makes a storage's Python object the first time that the storage is held.
-    fresh = "(empty(4, 4), empty(4, 4), empty(4, 4))"
-    peers = {"tvm_ffi": f"tvm_nop{fresh}"} | dict.fromkeys(only_torch, f"torch_nop{fresh}")
-    names = {**functions, "empty": torch.empty}
-    yield Case("three new torch tensors, their making included", f"nop{fresh}", peers, names)
 
     for kind, names in spaces.items():
         peers = {} if kind == "NDArray" else {f"{kind}'s own a * weight": "a * weight"}

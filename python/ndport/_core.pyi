@@ -507,7 +507,6 @@ def _with_any_keys(array: NDArray, bits: int) -> NDArray: ...
 _TorchRecorder: Any
 _TorchShortcut: Any
 
-
 # JAX
 
 def _xla_handlers() -> dict[str, CapsuleType]: ...

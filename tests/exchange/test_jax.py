@@ -145,7 +145,10 @@ def test_targets_by_example_and_by_type():
     [
         ("pass", 0),
         ("os.environ['NDPORT_SAFE_READERS'] = '1'", 1),
-        ("made = jax.numpy.ones(7); public = lambda x: made; del jax._src.xla_bridge.get_backend", 1),
+        (
+            "made = jax.numpy.ones(7); public = lambda x: made; del jax._src.xla_bridge.get_backend",
+            1,
+        ),
     ],
 )
 def test_jaxlib_is_called_directly_only_if_that_proves_itself(run_python, prelude, public_calls):

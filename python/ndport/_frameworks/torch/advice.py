@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,9 @@ from ndport._ops.state import schema_of
 _PLACE = re.compile(r"(\w+)((?:\[\d+\])*) ")
 _ADVICE = re.compile(r"(?:pass )?nd\.asarray\(x, (\w+)=(\S+)\)(?: makes it so)?$")
 _TORCH_ALIGNMENT = 64
+_AUTOCAST = "; for torch.autocast, call the operator's register_autocast with one of " + ", ".join(
+    map(repr, autocast.POLICIES)
+)
 
 
 def _remedy(place: str, option: str, value: str, written: bool) -> str:
@@ -48,6 +52,15 @@ def advise(op: Operator, error: BaseException, args: Sequence[Any]) -> None:
     if advice := _ADVICE.search(text):
         text = text[: advice.start()] + _remedy(place[0][:-1], advice[1], advice[2], param.written)
     elif " has dtype " in text and private.is_autocasting() and op not in autocast.policies:
-        choices = ", ".join(map(repr, autocast.POLICIES))
-        text += f"; for torch.autocast, call the operator's register_autocast with one of {choices}"
+        text = text.removesuffix(_AUTOCAST) + _AUTOCAST
     error.args = (f"{name}: {text}",)
+
+
+@contextlib.contextmanager
+def advising(op: Operator, args: Sequence[Any]) -> Iterator[None]:
+    """For a call that goes through torch's dispatcher, below which autocast looks to be off."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        advise(op, error, args)
+        raise

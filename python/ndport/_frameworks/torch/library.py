@@ -10,7 +10,7 @@ import torch
 
 from ndport._core import Operator, _TorchShortcut, find_op
 from ndport._frameworks.torch import autocast, autograd, caching, private, transforms
-from ndport._frameworks.torch.advice import advise
+from ndport._frameworks.torch.advice import advising
 from ndport._frameworks.torch.modes import wants_gradient
 from ndport._frameworks.torch.private import hidden_from_dynamo
 from ndport._frameworks.torch.schema import (
@@ -101,7 +101,8 @@ class CustomOp:
         by_name = private.is_exporting() and self.pinned[""] is op
         schema = schema_of(op)
         positional, named = split(schema, in_torch_terms(op, args), "" if by_name else pin_of(op))
-        return all_results(schema, args, self.overload(*positional, **named))
+        with advising(op, args):
+            return all_results(schema, args, self.overload(*positional, **named))
 
     def _bind(self, given: Any, keywords: dict[str, Any]) -> tuple[Operator, list[Any], str]:
         """The operator, its arguments and the pin. torch leaves out what equals its default."""
@@ -127,12 +128,8 @@ class CustomOp:
     def _cast(self, *given: Any, **keywords: Any) -> Any:
         op, args, pin = self._bind(given, keywords)
         positional, named = split(schema_of(op), autocast.cast(op, args), pin)
-        try:
-            with private.no_autocast():
-                return self.overload(*positional, **named)
-        except TypeError as error:  # only an earlier operator of this name may have had a policy
-            advise(op, error, args)
-            raise
+        with advising(op, args), private.no_autocast():
+            return self.overload(*positional, **named)
 
     @hidden_from_dynamo
     def _transform(self, *given: Any, **keywords: Any) -> Any:
@@ -166,7 +163,8 @@ class CustomOp:
 
         def run(operands: list[Any]) -> list[Any]:
             positional, named = split(schema, operands, pin)
-            returned = private.call_below_autograd(self.overload, keys, *positional, **named)
+            with advising(op, args):
+                returned = private.call_below_autograd(self.overload, keys, *positional, **named)
             return all_results(schema, operands, returned)
 
         if transforms.applies(op, tensors):
@@ -192,11 +190,8 @@ def _check(op: Operator, args: list[Any]) -> None:
     caching.stamp(lambda: f"{pin_of(op)} {[x.dtype for x in sides_of(op)[0].tensors(args)]}")
     leaves = items_of([x.shape if isinstance(x, torch.Tensor) else x for x in items_of(args)])
     if not any(isinstance(leaf, _SYMBOLIC) for leaf in leaves):
-        try:
+        with advising(op, args):
             check_traced_arguments(op, args, torch.is_tensor)
-        except (TypeError, ValueError) as error:
-            advise(op, error, args)
-            raise
 
 
 def _define(op: Operator) -> CustomOp:
