@@ -65,6 +65,14 @@ def by_hand(kernel: Callable) -> Callable:
     return Negate.apply
 
 
+def saving_nothing(kernel: Callable) -> Callable:
+    class Negate(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: kernel(x))
+        backward = staticmethod(lambda ctx, grad: kernel(grad.contiguous()))
+
+    return Negate.apply
+
+
 def as_custom_op(kernel: Callable) -> Callable:
     @torch.library.custom_op("peer::negate", mutates_args=())
     def negate(x: torch.Tensor) -> torch.Tensor:
@@ -135,6 +143,7 @@ def cases() -> Iterator[Case]:
     yield Case("no gradients", "ours(x)", peers, names)
 
     in_python = {"autograd.Function": by_hand(bare), "torch.library.custom_op": custom_op}
+    in_python["autograd.Function that saves nothing"] = saving_nothing(bare)
     yield from with_gradients(negate, in_python, "", (1.2, 1))
     if not harness.brief:
         in_cpp = bindings.torch_extension("torch_function_peer", IN_CPP).negate

@@ -11,6 +11,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from torch.utils import dlpack
 
 import ndport as nd
 from dtype_names import BUILTIN, TORCH_FLOAT8, sample
@@ -175,6 +176,40 @@ def test_subclasses_are_read_as_they_ask():
     negative = torch.tensor([2j]).conj().imag
     assert nd.from_dlpack(negative.as_subclass(Overriding)).tolist() == [-2]
     assert nd.from_dlpack(torch.ones(1).as_subclass(type("Plain", (torch.Tensor,), {}))).item() == 1
+
+
+@pytest.mark.skipif(not hasattr(dlpack, "ReadOnlyTensorWrapper"), reason="needs torch 2.14")
+def test_a_read_only_wrapper_is_read_only_memory():
+    tensor = torch.arange(4.0)[1:]
+    wrapper = dlpack.ReadOnlyTensorWrapper(tensor)
+    ours = nd.from_dlpack(wrapper)
+    assert (ours.readonly, ours.data_ptr, ours.tolist()) == (True, tensor.data_ptr(), [1, 2, 3])
+    assert not nd.convert(wrapper, "numpy", copy=False).flags.writeable
+    assert nd.axes(wrapper) == nd.axes(tensor)
+    assert nd.zeros_like(wrapper).shape == (3,)
+    with pytest.raises((BufferError, ValueError), match="read-only"):
+        nd.copyto(wrapper, 0)
+    with nd.Library("wrapped") as library:
+        op = library.define("same(Tensor{T [n]} x) -> Tensor{T [n]}")
+        library.impl("same", "CPU", lambda x: x)
+        assert torch.equal(op(wrapper), tensor)
+    with pytest.raises(BufferError, match="negative view"):
+        nd.asarray(dlpack.ReadOnlyTensorWrapper(torch.tensor([1j]).conj().imag), copy=False)
+
+
+@pytest.mark.skipif(not hasattr(torch, "bcomplex32"), reason="needs torch 2.14")
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_a_dtype_that_torchs_dlpack_lacks_is_shared_both_ways():
+    parts = torch.tensor([[1, 2], [3, 4], [5, 6]], dtype=torch.bfloat16)
+    tensor = parts.view(torch.bcomplex32)[::2, 0]
+    ours = nd.from_dlpack(tensor, copy=False)
+    assert (ours.dtype, ours.tolist()) == (nd.bcomplex32, [1 + 2j, 5 + 6j])
+    back = nd.convert(ours, "torch", copy=False)
+    assert (back.dtype, back.data_ptr(), back.stride()) == (tensor.dtype, parts.data_ptr(), (2,))
+    with nd.Library("paired") as library:
+        op = library.define("same(Tensor{T [n]} x) -> Tensor{T [n]}")
+        library.impl("same", "CPU", lambda x: x)
+        assert op(tensor).view(torch.bfloat16).tolist() == [1, 2, 5, 6]
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -81,8 +81,12 @@ def test_the_profiler_sees_a_call_that_is_cast_or_fails(scale):
     scale.register_autocast("float32")
     with torch.autocast("cpu"):
         assert len(calls_seen(scale, lambda: scale(torch.ones(1).bfloat16()))) == 1
-    nan = torch.tensor([torch.nan])
-    assert len(calls_seen(scale, lambda: pytest.raises(ValueError, scale, nan))) == 1
+
+    def fail():
+        with pytest.raises(ValueError, match="NaN"):
+            scale(torch.tensor([torch.nan]))
+
+    assert len(calls_seen(scale, fail)) == 1
 
 
 @pytest.mark.parametrize("registered", [False, True])
