@@ -30,9 +30,7 @@ def test_torch(compiled):
     quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
     with torch._inductor.config.patch(quick):
         assert_same_training(train(compiled=compiled), train(torch.nn.RMSNorm))
-    # This cache knows nothing of the backward, so it would give another process an old one.
-    assert not counters["aot_autograd"]["autograd_cache_saved"]
-    assert not counters["aot_autograd"]["autograd_cache_hit"]
+    assert not counters["aot_autograd"]["autograd_cache_bypass"]
 
 
 def test_jax():
