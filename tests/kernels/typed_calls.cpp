@@ -351,6 +351,18 @@ CASE(views_follow_strides) {
     THROWS(NDP_VALUE_ERROR, "", Tensor::empty({-1}, float32));
 }
 
+CASE(rows_are_counted_in_c_order) {
+    float data[64];
+    const Tensor x = wrap(data + 10, {2, 3, 1, 2, 2}, {2, -4, 99, 20, 1});
+    vector<int64_t> offsets;
+    for (int64_t i = 0; i < x.rows(); i++) offsets.push_back(x.row<float>(i) - data);
+    CHECK(offsets == vector<int64_t>{10, 30, 6, 26, 2, 22, 12, 32, 8, 28, 4, 24});
+    const Tensor line = wrap(data, {3}, {2});
+    CHECK(line.rows() == 1 && TensorRef(line.array()).row<float>(0) == data);
+    CHECK(wrap(data, {3, 0}, {1, 1}).rows() == 3 && wrap(data, {0, 3}, {3, 1}).rows() == 0);
+    THROWS(NDP_TYPE_ERROR, "float32", x.row<double>(0));
+}
+
 CASE(tensors_count_their_references) {
     Tensor x = floats({1}), copy = x;
     CHECK(ndp_use_count(x.array()) == 2);

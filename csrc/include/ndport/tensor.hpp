@@ -118,6 +118,20 @@ class TensorRef {
         return view_of<const T, N>();
     }
 
+    /* How many rows there are: the product of every extent but the last. */
+    int64_t rows() const {
+        uint64_t count = 1;
+        for (int axis = 0; axis < ndim() - 1; axis++) count *= uint64_t(dl_tensor().shape[axis]);
+        return int64_t(count);
+    }
+
+    /* The first element of a row, counted in C order, for any rank and strides. Throws as data()
+       does; the index is not checked. */
+    template <class T>
+    const T *row(int64_t index) const {
+        return first<T>() + row_offset(index);
+    }
+
   protected:
     ndp_array *present() const {
         if (!array_) detail::raise(NDP_VALUE_ERROR, "the tensor is unset, or was moved from");
@@ -136,6 +150,14 @@ class TensorRef {
         T *const elements = first<T>();
         if (ndim() != N) detail::refuse_rank(ndim(), N);
         return {elements, dl_tensor().shape, dl_tensor().strides};
+    }
+
+    int64_t row_offset(int64_t index) const {
+        const DLTensor &tensor = dl_tensor();
+        int64_t offset = 0;
+        for (int axis = tensor.ndim - 2; axis > 0 && index; index /= tensor.shape[axis--])
+            offset += index % tensor.shape[axis] * tensor.strides[axis];
+        return index ? offset + index * tensor.strides[0] : offset;
     }
 
     ndp_array *array_;
@@ -160,6 +182,11 @@ class MutableTensorRef : public TensorRef {
     template <class T, int N>
     View<T, N> view() const {
         return view_of<T, N>();
+    }
+
+    template <class T>
+    T *row(int64_t index) const {
+        return first<T>() + row_offset(index);
     }
 };
 
