@@ -7,10 +7,11 @@
 enum { BUCKETS = 1024 };
 
 _Atomic uint64_t ndp_registry_version;
+_Atomic(const ndp_registration *) ndp_registry_fallbacks[NDP_KEY_COUNT];
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static ndp_op *buckets[BUCKETS];
-static ndp_library *libraries; /* all but the staged ones */
+static ndp_library *libraries; /* all but the staged ones, which keeps them reachable */
 /* By namespace. A library leaves when it is closed or retired, so that replacing a namespace never
    walks its history, and comes back if it is given more. */
 static ndp_library *live_libraries[BUCKETS];
@@ -48,13 +49,6 @@ static ndp_op **slot_for(const char *name) {
     return slot;
 }
 
-static void set_listed(ndp_op *op, bool listed) {
-    if (op->listed == listed) return;
-    *slot_for(name_of(op)) = listed ? op : op->next_in_bucket;
-    op->listed = listed;
-    atomic_fetch_add(&ndp_registry_version, 1);
-}
-
 static void set_live(ndp_library *library, bool live) {
     if (library->live == live) return;
     library->live = live;
@@ -84,10 +78,11 @@ static const ndp_registration *newest(const ndp_registration *list, ndp_key key)
 static void refresh_key(ndp_op *op, ndp_key key) {
     const ndp_registration *chosen = newest(op->registrations, key);
     if (!chosen && key < NDP_KEY_META) chosen = newest(op->registrations, NDP_KEY_ANY);
-    if (!chosen) chosen = newest(fallbacks, key);
+    if (!chosen && op->listed) chosen = ndp_registry_fallbacks[key];
     atomic_store_explicit(&op->table[key], chosen, memory_order_release);
     ndp_keyset mask = atomic_load_explicit(&op->mask, memory_order_relaxed) & ~NDP_KEY_BIT(key);
-    if (chosen ? chosen->kernel.boxed != NULL : key < NDP_KEY_FIRST_LAYER) mask |= NDP_KEY_BIT(key);
+    if (chosen ? chosen->kernel.boxed != NULL : key < NDP_KEY_FIRST_LAYER || !op->listed)
+        mask |= NDP_KEY_BIT(key);
     atomic_store_explicit(&op->mask, mask, memory_order_release);
 }
 
@@ -102,6 +97,14 @@ static void refresh(ndp_op *op, ndp_key key) {
     const bool plain =
         cpu && cpu->kernel.typed && !op->schema->checked_count && op->schema->plain_results;
     atomic_store_explicit(&op->shortcut, plain ? &cpu->kernel : NULL, memory_order_release);
+}
+
+static void set_listed(ndp_op *op, bool listed) {
+    if (op->listed == listed) return;
+    *slot_for(name_of(op)) = listed ? op : op->next_in_bucket;
+    op->listed = listed;
+    refresh(op, NDP_KEY_ANY);
+    atomic_fetch_add(&ndp_registry_version, 1);
 }
 
 static void set_active(ndp_registration *registration, bool active) {
@@ -120,9 +123,9 @@ static void set_active(ndp_registration *registration, bool active) {
         refresh(registration->op, registration->key);
         return;
     }
-    for (ndp_library *library = libraries; library; library = library->next)
-        for (ndp_op *op = library->ops; op; op = op->next_in_library)
-            refresh(op, registration->key);
+    ndp_registry_fallbacks[registration->key] = newest(fallbacks, registration->key);
+    for (size_t i = 0; i < BUCKETS; i++)
+        for (ndp_op *op = buckets[i]; op; op = op->next_in_bucket) refresh(op, registration->key);
 }
 
 static void retire(const char *name) {
@@ -257,7 +260,6 @@ static ndp_status add_op(ndp_library *library, ndp_op *op, ndp_error *error) {
     library->ops = op;
     if (library->staged) return NDP_OK;
     set_live(library, true);
-    refresh(op, NDP_KEY_ANY);
     set_listed(op, true);
     return NDP_OK;
 }
@@ -381,10 +383,7 @@ ndp_status ndp_library_commit(ndp_library *library, ndp_error *error) {
     libraries = library;
     for (ndp_registration *each = reversed; each; each = each->next_in_library)
         set_active(each, true);
-    for (ndp_op *op = library->ops; op; op = op->next_in_library) {
-        refresh(op, NDP_KEY_ANY);
-        set_listed(op, true);
-    }
+    for (ndp_op *op = library->ops; op; op = op->next_in_library) set_listed(op, true);
     unlock();
     return NDP_OK;
 }

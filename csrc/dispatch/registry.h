@@ -1,7 +1,10 @@
 /* Operators, their kernels, and the libraries that own both.
 
-   Writers take one lock. A call reads only an operator's table and mask, and nothing that a table
-   ever held is freed, so calls need neither a lock nor a reference count. */
+   Writers take one lock. A call reads only tables and a mask, and nothing that a table ever held
+   is freed, so calls need neither a lock nor a reference count.
+
+   Fallbacks are copied into the tables of listed operators only, so that changing one does not
+   visit every operator that there ever was. The rest stop at each key and look for one. */
 #ifndef NDP_DISPATCH_REGISTRY_H
 #define NDP_DISPATCH_REGISTRY_H
 
@@ -47,6 +50,15 @@ struct ndp_library {
 
 /* Rises whenever a name starts or stops meaning an operator. */
 extern _Atomic uint64_t ndp_registry_version;
+
+/* The newest fallback for each key. */
+extern _Atomic(const ndp_registration *) ndp_registry_fallbacks[NDP_KEY_COUNT];
+
+/* What `op` does for `key`, or NULL if it has no kernel and there is no fallback. */
+static inline const ndp_registration *ndp_kernel_for(const ndp_op *op, ndp_key key) {
+    const ndp_registration *own = atomic_load_explicit(&op->table[key], memory_order_acquire);
+    return own ? own : atomic_load_explicit(&ndp_registry_fallbacks[key], memory_order_acquire);
+}
 
 const ndp_op *ndp_registry_find(const char *name);
 

@@ -119,7 +119,7 @@ ndp_status ndp_select_any(const ndp_op *op, ndp_route route, ndp_keyset keys, co
     ndp_keyset left = keys & atomic_load_explicit(&op->mask, memory_order_acquire);
     for (; left; left &= NDP_KEYS_BELOW(plan->key)) {
         plan->key = ndp_highest_key(left);
-        plan->chosen = atomic_load_explicit(&op->table[plan->key], memory_order_acquire);
+        plan->chosen = ndp_kernel_for(op, plan->key);
         if (plan->chosen && plan->chosen->kernel.boxed)
             return plan->key < NDP_KEY_META ? check_backend(&seen, plan, error) : NDP_OK;
         if (!plan->chosen && plan->key < NDP_KEY_FIRST_LAYER)

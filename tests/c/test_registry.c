@@ -39,7 +39,22 @@ static void a_retired_library_that_is_given_more_is_retired_again(void) {
     ndp_library_close(other);
 }
 
+static void a_fallback_serves_old_operators_without_visiting_them(void) {
+    ndp_library *old = open_with("visited", "f() -> ()");
+    ndp_registry_retire("visited");
+    ndp_library *new = open_with("visited", "f() -> ()");
+    const ndp_key key = NDP_KEY_CPU;
+    ndp_registration *added;
+    CHECK_OK(
+        ndp_library_add(new, NULL, key, &(ndp_kernel){.boxed = kernel}, false, &added, &error));
+    CHECK(new->ops->table[key] == added && !old->ops->table[key]);
+    CHECK(ndp_kernel_for(old->ops, key) == added);
+    ndp_library_close(new);
+    CHECK(!ndp_kernel_for(new->ops, key) && !ndp_kernel_for(old->ops, key));
+}
+
 int main(void) {
     RUN(only_the_newest_library_is_walked);
     RUN(a_retired_library_that_is_given_more_is_retired_again);
+    RUN(a_fallback_serves_old_operators_without_visiting_them);
 }

@@ -276,6 +276,20 @@ def test_a_name_is_defined_once_unless_the_namespace_is_replaced(lib, define):
         assert nd.ops.mine.f is new
 
 
+def test_fallbacks_come_and_go_for_an_operator_that_was_replaced(lib, which, low):
+    with nd.register_fallback(low, wraps("early")), nd.include_keys(low):
+        nd.Library("mine", replace=True)
+        assert which(X) == "early(CPU)"
+    with nd.include_keys(low):
+        assert which(X) == "CPU"
+        with nd.register_fallback(low, nd.FALLTHROUGH):
+            assert which(X) == "CPU"
+        with nd.register_fallback(low, wraps("late")), nd.register_fallback("Metal", says("any")):
+            assert (which(X), which(dummy_tensor("Metal"))) == ("late(CPU)", "late(any)")
+    with pytest.raises(NotImplementedError, match="no kernel for Metal"):
+        which(dummy_tensor("Metal"))
+
+
 def test_overloads_are_picked_by_name(define):
     define("f.one(int a) -> str", says("one"))
     assert nd.ops.mine.f.one(1) == "one"

@@ -203,7 +203,7 @@ NDP_COLD static PyObject *retry(PyObject *self, PyObject *const *objects) {
 /* The framework's autograd stands in for the Autograd kernel of an operator that has no other. */
 static bool needs_autograd(const ndpy_operator *self, ndp_route route, ndp_keyset keys) {
     const ndp_keyset bit = NDP_KEY_BIT(NDP_KEY_AUTOGRAD);
-    const ndp_registration *other = atomic_load(&self->op->table[NDP_KEY_AUTOGRAD]);
+    const ndp_registration *other = ndp_kernel_for(self->op, NDP_KEY_AUTOGRAD);
     if (other && (other->op || !self->has_backward)) return false;
     if (route == NDP_ROUTE_CALL) return ndp_with_thread_keys(bit) & bit;
     return self->has_backward && ndp_highest_key(keys | 1) == NDP_KEY_AUTOGRAD;

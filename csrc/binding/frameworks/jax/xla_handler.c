@@ -42,8 +42,12 @@ static const ndp_op *find(const ndp_xla_bytes *name) {
 }
 
 ndp_keyset ndp_xla_missed_layers(const ndp_op *op) {
-    return ndp_with_thread_keys(0) & atomic_load(&op->mask) & NDP_LAYER_KEYS &
-           ~NDP_KEY_BIT(NDP_KEY_PROFILE);
+    ndp_keyset layers = ndp_with_thread_keys(0) & NDP_LAYER_KEYS & ~NDP_KEY_BIT(NDP_KEY_PROFILE);
+    for (ndp_key key = NDP_KEY_FIRST_LAYER; layers >> key; key++) {
+        const ndp_registration *chosen = ndp_kernel_for(op, key);
+        if (!chosen || !chosen->kernel.boxed) layers &= ~NDP_KEY_BIT(key);
+    }
+    return layers;
 }
 
 /* ---- Buffers ---- */
@@ -131,7 +135,7 @@ static ndp_status run(const ndp_xla_frame *frame, const ndp_op *op, DLDevice dev
     const ndp_signature *signature = &op->schema->signature;
     const ndp_key backend = (ndp_key)device.device_type;
     const size_t operands = (size_t)frame->operands.count;
-    const ndp_registration *kernel = atomic_load(&op->table[backend]);
+    const ndp_registration *kernel = ndp_kernel_for(op, backend);
     const bool in_python = kernel && kernel->hosted;
     if (in_python && backend != kDLCPU)
         return ndp_set_error(error, NDP_NOT_IMPLEMENTED_ERROR,
