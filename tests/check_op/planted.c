@@ -33,6 +33,7 @@ KERNEL(running_sum, float sum = 0; EACH(i, n) y[i] = sum += x[i * step])
 KERNEL(uses_position, EACH(i, n) y[i] = x[i * step] + (float)i)
 KERNEL(counts_calls, static int calls; calls++; EACH(i, n) y[i] = (float)calls)
 KERNEL(aborts, if (n > 2) abort(); TWICE)
+KERNEL(needs_alignment, if (n > 4 && (uintptr_t)x % 16) abort(); TWICE)
 KERNEL(exits, if (n > 2) _exit(3); TWICE)
 KERNEL(hangs, while (n > 2) pause(); TWICE)
 KERNEL(refuses, return ndp_fail(call, NDP_VALUE_ERROR, "not today"))
@@ -108,6 +109,7 @@ NDP_LIBRARY(planted, lib) {
     DEFINE(uses_position, STRIDED " where n: independent");
     DEFINE(counts_calls, STRIDED);
     DEFINE(aborts, STRIDED);
+    DEFINE(needs_alignment, DENSE);
     DEFINE(exits, STRIDED);
     DEFINE(hangs, STRIDED);
     DEFINE(refuses, STRIDED);

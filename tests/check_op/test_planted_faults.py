@@ -44,6 +44,7 @@ def test_a_sound_kernel_passes(planted, name):
         ("uses_position", "false independent: given only items 1:2 along n", "float32[2]"),
         ("counts_calls", "unrepeatable result", "float32[1]"),
         ("aborts", "crash: the kernel dies of SIGABRT", "float32[3]"),
+        ("needs_alignment", "crash: the kernel needs x to be more aligned", "float32[5]"),
         ("exits", "crash: the kernel exits with status 3", "float32[3]"),
         ("refuses", "it refuses every input", "ValueError: planted::refuses: not today"),
     ],

@@ -44,7 +44,9 @@ def _explain(sandbox: Sandbox, schema: Schema, args: Sequence[Any], setup: Setup
     """Finds which protection a crash ran into, by trying each on its own."""
     for name in [*named_tensors(schema, args), RESULTS]:
         side = "past the end" if setup.guard == "end" else "before the start"
+        misaligned = f"the kernel needs {name} to be more aligned than its braces say; add align="
         for alone, fault in (
+            (replace(setup, guard="near end", read_only=False), Fault("crash", misaligned)),
             (
                 replace(setup, read_only=False),
                 Fault("overrun", f"the kernel reads {side} of {name}"),

@@ -25,7 +25,8 @@ def _protect(address: int, size: int, access: int) -> None:
 
 
 class Buffer:
-    """`guard` is the side, "start" or "end", at which the tensor touches a guard page, if any."""
+    """`guard` is the side, "start" or "end", at which the tensor touches a guard page, if any.
+    "near end" gives it the alignment that "end" does, with at least the room that None does."""
 
     def __init__(
         self,
@@ -45,14 +46,16 @@ class Buffer:
             self._span = sum(map(abs, reaches)) + item
         align = max(align, item & -item)
         size = -(-(self._span + 2 * _MARGIN + align) // mmap.PAGESIZE) * mmap.PAGESIZE
+        spare = size if guard == "near end" else 0
+        size += spare
         region = mmap.mmap(-1, size + 2 * _GUARD, flags=mmap.MAP_PRIVATE)
         self._bytes = np.frombuffer(region, np.uint8, size, _GUARD)
         self._bytes[:] = poison
         self._address = start = self._bytes.ctypes.data
         _protect(start - _GUARD, _GUARD, 0)
         _protect(start + size, _GUARD, 0)
-        if guard == "end":
-            first = (start + size - self._span + lead) // align * align
+        if guard in ("end", "near end"):
+            first = (start + size - spare - self._span + lead) // align * align
         else:
             first = -(-(start + lead + (0 if guard else _MARGIN)) // align) * align
         self._first, self._low = first - start, first - start - lead
