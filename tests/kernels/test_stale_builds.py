@@ -58,6 +58,18 @@ def test_a_header_that_the_compiler_cannot_name_plainly_is_noticed(tmp_path, nam
             ["-Inew"],
             "new/x.h",
         ),
+        (
+            "#define HAS(name) __has_include(name)\n#if HAS(<x>)\n#define VALUE 2\n"
+            "#else\n#define VALUE 1\n#endif",
+            ["-Inew"],
+            "new/x",
+        ),
+        (
+            "#define TEXT(name) #name\n#if __has_include(TEXT(sub/x.h))\n#define VALUE 2\n"
+            "#else\n#define VALUE 1\n#endif",
+            ["-Inew"],
+            "new/sub/x.h",
+        ),
     ],
 )
 def test_a_header_that_would_now_be_found_is_noticed(
@@ -161,6 +173,23 @@ def test_a_shared_library_that_changed_after_it_was_loaded_is_refused(tmp_path):
     load(1)
     load(1)
     with pytest.raises(RuntimeError, match="libchanging.so has changed since this process"):
+        load(2)
+
+
+@pytest.mark.parametrize("soname", [[], ["-Wl,-soname,{}.7"]])
+def test_a_shared_library_with_the_name_of_a_loaded_one_is_refused(tmp_path, soname):
+    name = f"libnamesake{len(soname)}.so"
+
+    def load(value):
+        (folder := tmp_path / str(value)).mkdir()
+        flags = ["-fvisibility=default", *(flag.format(name) for flag in soname)]
+        build(f"int part(void) {{ return {value}; }}", "c", flags).rename(folder / f"{name}.7")
+        (folder / name).symlink_to(f"{name}.7")
+        flags = ["-L", folder, f"-l:{name}", f"-Wl,-rpath,{folder}"]
+        return nd.load_inline(EMPTY_LIBRARY + USES_PART, flags=flags)
+
+    load(1)
+    with pytest.raises(RuntimeError, match=f"^{name}[.7]* has changed since this process"):
         load(2)
 
 

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 __all__ = ["get_include", "load_inline"]
 
-# The digest of each shared library that a loaded kernel library was linked to, by its real path.
-shared_libraries: dict[str, str] = {}
+# The shared libraries that loaded kernel libraries were linked to, by real path and by the name
+# that the loader knows them by. Each has the digest of every file that it could have been.
+shared_libraries: dict[str, set[str]] = {}
 
 
 def source_root() -> Path:
@@ -57,7 +58,7 @@ def load_inline(
     from ndport._ops.library import load_library
 
     with built(source, language, flags) as (compiler, result):
-        linked = check_shared_libraries(compiler.words, result.inputs)
+        linked = check_shared_libraries(compiler.words, result)
         namespace = load_library(result.library)
     shared_libraries.update(linked)
     return namespace
@@ -102,18 +103,24 @@ def rebuild(entry: cache.Entry, compiler: Compiler, source: str, limit: int) -> 
     return result
 
 
-def check_shared_libraries(words: list[str], digests: dict[str, str]) -> dict[str, str]:
-    """Return the shared libraries that `words` name, unless one has changed since it was loaded."""
+def check_shared_libraries(words: list[str], result: cache.Build) -> dict[str, set[str]]:
+    """Return the shared libraries that `words` name, unless the loader would take another that it
+    has loaded for one of them."""
     names = inputs.library_names(words) | set(map(os.path.basename, inputs.parts_of(words)))
-    linked = {
-        os.path.realpath(path): digest
-        for path, digest in digests.items()
-        if os.path.basename(path) in names and re.search(r"\.(so|dylib)[.\d]*$", path)
-    }
-    for path, digest in linked.items():
-        if shared_libraries.get(path, digest) != digest:
+    linked: dict[str, set[str]] = {}
+    for path, digest in result.inputs.items():
+        name = os.path.basename(path)
+        if name in names and (match := re.fullmatch(r"(.*)\.(?:so|dylib)[.\d]*", name)):
+            # The name that the kernel library asks the loader for is one of its strings.
+            stem = re.escape(os.fsencode(match[1]))
+            pattern = rb"\0((?:[^\0]*/)?%s\.(?:so|dylib)[.\d]*)(?=\0)" % stem
+            needed = re.findall(pattern, result.library.read_bytes())
+            for key in (os.path.realpath(path), *map(os.fsdecode, needed)):
+                linked.setdefault(key, set()).add(digest)
+    for key, digests in linked.items():
+        if shared_libraries.get(key, digests).isdisjoint(digests):
             raise RuntimeError(
-                f"{path} has changed since this process loaded it, and the old code would run; "
+                f"{key} has changed since this process loaded it, and the old code would run; "
                 "restart Python, or link a static library"
             )
     return linked

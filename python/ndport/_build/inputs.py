@@ -16,6 +16,9 @@ from typing import NamedTuple
 
 # No tool reports the files that __has_include did not find, or those that an assembler read.
 HEADER_NAME = re.compile(rb'(?:include(?:_next)?|embed|define\s+\w+)\s*\(?\s*[<"]([^>"\n]+)[>"]')
+# A macro can carry a name to __has_include, so any word in a directive that looks like one counts.
+DIRECTIVE = re.compile(rb"(?m)^[ \t]*#[ \t]*(?:if|elif|define)\b(?:.*\\\n)*.*")
+LIKELY_NAME = re.compile(rb'[<"]([\w./+-]+)[>"]|(?<![\w./+-])([\w./+-]+\.[A-Za-z]\w*)')
 ASSEMBLER_NAME = re.compile(rb'\.inc(?:bin|lude)\s*\\?"([^\\"\n]+)')
 # Where the linker looks after the folders that it is given.
 LINKER_FOLDERS = ("/usr/local/lib64", "/usr/local/lib", "/usr/lib64", "/usr/lib")
@@ -69,12 +72,14 @@ def searches_of(
     if not all(map(os.path.isfile, headers | linked)):
         return None
     texts = [Path(header).read_bytes() for header in headers]
-    texts += [os.fsencode(f"define {word[2:].replace('=', ' ')}") for word in words if "-D" in word]
+    texts += [
+        os.fsencode(f"#define {word[2:].replace('=', ' ')}") for word in words if "-D" in word
+    ]
     headers.remove(str(source))
     parts = set(parts_of(words))
 
     folders |= {os.path.dirname(header) or "." for header in headers}
-    names = names_in(texts, HEADER_NAME) | relative_names(headers, folders)
+    names = names_in(texts, HEADER_NAME) | likely_names(texts) | relative_names(headers, folders)
     names |= {name + suffix for name in names | parts for suffix in (".gch", ".pch")}
     # ndport's own headers are in the cache's key instead, wherever they are installed.
     folders = {folder for folder in folders if not Path(folder).is_relative_to(include)}
@@ -168,6 +173,11 @@ def library_folders(text: str) -> set[str]:
 
 def names_in(texts: list[bytes], pattern: re.Pattern[bytes]) -> set[str]:
     return {os.fsdecode(name) for text in texts for name in pattern.findall(text)}
+
+
+def likely_names(texts: list[bytes]) -> set[str]:
+    directives = b"\n".join(line for text in texts for line in DIRECTIVE.findall(text))
+    return {os.fsdecode(quoted or bare) for quoted, bare in LIKELY_NAME.findall(directives)}
 
 
 def relative_names(headers: set[str], folders: set[str]) -> set[str]:
