@@ -16,7 +16,7 @@ endif()
 
 function(ndport_add_library name)
   add_library(${name} MODULE ${ARGN})
-  target_link_libraries(${name} PRIVATE ndport::headers)
+  target_link_libraries(${name} PRIVATE ndport::headers m)
   set_target_properties(${name} PROPERTIES PREFIX lib SUFFIX .so VISIBILITY_INLINES_HIDDEN ON)
   foreach(language C CXX CUDA)
     set_target_properties(${name} PROPERTIES ${language}_VISIBILITY_PRESET hidden)
