@@ -1,0 +1,27 @@
+"""Builds kernels.cpp and gives its operators their backwards, for PyTorch and JAX alike."""
+
+from pathlib import Path
+
+import ndport as nd
+
+FOLDER = Path(__file__).parent
+# Without -fno-trapping-math, GCC does not vectorise a loop that compares floats.
+FLAGS = [f"-I{FOLDER}", "-march=native", "-fno-trapping-math"]
+
+ops = nd.load_inline((FOLDER / "kernels.cpp").read_text(), language="c++", flags=FLAGS)
+
+
+@ops.rms_norm.register_backward
+def rms_norm_backward(grads, args, results):
+    return ops.rms_norm_backward(*grads, *args)
+
+
+@ops.swiglu.register_backward
+def swiglu_backward(grads, args, results):
+    return ops.swiglu_backward(*grads, *args)
+
+
+@ops.rope.register_backward
+def rope_backward(grads, args, results):
+    _, cos, sin, inverse = args
+    return ops.rope(*grads, cos, sin, not inverse), None, None  # the angles are constants
