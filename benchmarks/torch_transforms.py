@@ -30,7 +30,7 @@ def cases() -> Iterator[Case]:
         "by_hand": torch.vmap(as_custom_op(rms_norm), (0, None)),
         "nothing": torch.vmap(lambda x, weight: x, (0, None)),
     }
-    for shape, target in [((32, 128, 768), 1 / 1.2), ((8, 4, 16), None)]:
+    for shape, target in [((32, 128, 768), 0.84), ((8, 4, 16), None)]:
         names = {**functions, "x": torch.randn(shape), "w": torch.randn(shape[-1])}
         name = f"torch.vmap, {'x'.join(map(str, shape))}"
         yield Case(

@@ -152,8 +152,9 @@ def test_functionalize(name):
 @pytest.mark.parametrize("name", table.kinds_with_quick("pack", "several", "nested"))
 def test_gradcheck_in_both_modes_and_batched(name):
     inputs = X.clone().requires_grad_(), W.clone().requires_grad_()
+    batched = {"check_batched_grad": True, "check_batched_forward_grad": True}
     assert torch.autograd.gradcheck(
-        kind(name).ours, inputs, check_forward_ad=True, check_batched_grad=True, fast_mode=True
+        kind(name).ours, inputs, check_forward_ad=True, fast_mode=True, **batched
     )
     assert torch.autograd.gradgradcheck(
         kind(name).ours, inputs, check_fwd_over_rev=True, fast_mode=True
@@ -360,6 +361,21 @@ def test_an_error_leaves_the_transforms_in_order():
     compare(per_sample, "pack", recovering)
 
 
+@pytest.mark.extended
+def test_the_quick_reader_is_chosen_even_if_the_first_call_is_in_a_transform(run_python):
+    code = """
+        import torch, ndport as nd
+        from transforms.table import kind
+
+        op, x = kind("pack", torch).op, torch.ones(2, 3)
+        if {}:
+            torch.vmap(torch.func.grad(lambda x: op(x, x).sum()))(x)
+        op(x, x[0])
+        nd.show_config()
+    """
+    assert run_python(code.format(True)).stdout == run_python(code.format(False)).stdout
+
+
 def test_autocast_casts_before_the_transforms():
     op = define(PACK, mix, mix_backward, mix_jvp)
     op.register_autocast("float32")
@@ -477,6 +493,69 @@ def test_a_write_that_is_not_returned_is_refused(transform):
     op = define("f(Tensor(a!) out, Tensor x) -> Tensor{float64 [1]}", print, print, print)
     with pytest.raises(BufferError, match="out is written and not returned"):
         SINGLE[transform](lambda x, w: op(x * 1, w))(X, W)
+
+
+@pytest.mark.parametrize("transform", ["grad", "jvp", "dual"])
+def test_two_written_arguments_and_a_counter(transform):
+    def kernel(a, b, count):
+        count += 1
+        a *= b
+        b += a
+        return b, a
+
+    def backward(grads, args, _):
+        (of_b, of_a), (a, b, _) = grads, args
+        return (of_a + of_b) * b, of_b + (of_a + of_b) * a, None
+
+    def jvp(tangents, args, _):
+        (da, db, _), (a, b, _) = tangents, args
+        return db + da * b + a * db, da * b + a * db
+
+    op = define(
+        "f(Tensor(a!) a, Tensor(b!) b, Tensor(c!) count) -> (Tensor(b!), Tensor(a!))",
+        kernel,
+        backward,
+        jvp,
+    )
+
+    def ours(x, w):
+        a, b, count = x * 1, x * w, torch.zeros(1, dtype=torch.int64)
+        op(a, b, count)
+        return a.sin() * b * count
+
+    def theirs(x, w):
+        return (x * x * w).sin() * (x * w + x * x * w)
+
+    assert_close(SINGLE[transform](ours)(X, W), SINGLE[transform](theirs)(X, W))
+
+
+def test_a_rule_that_reads_the_results_is_differentiated_through_them():
+    op = define(
+        "f(Tensor{T [*b]} x) -> Tensor{T [*b]} where b: independent",
+        np.exp,
+        lambda grads, args, results: grads[0] * results[0],
+        lambda tangents, args, results: tangents[0] * results[0],
+    )
+    grad, jvp = TRANSFORMS["grad"], TRANSFORMS["jvp"]
+    for outer, inner in [(jvp, jvp), (jvp, grad), (grad, jvp), (dual, backward), (backward, dual)]:
+        ours, theirs = (outer(inner(lambda x, w, f=f: f(x * w)))(X, W) for f in (op, torch.exp))
+        assert_close(ours, theirs)
+
+
+def test_export_refuses_dual_tensors():
+    op = kind("nested").op
+    op.register_torch()
+
+    class Calling(torch.nn.Module):
+        def __init__(self, transform):
+            super().__init__()
+            self.function = transform(lambda x, w: op(x, x * w) + x)
+
+        def forward(self, x, w):
+            return self.function(x, w)
+
+    with pytest.raises(NotImplementedError, match=r"would lose the tangent.*torch\.func\.jvp"):
+        torch.export.export(Calling(dual), (X, W))
 
 
 def test_a_written_argument_may_not_overlap_another():

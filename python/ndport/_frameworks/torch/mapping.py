@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 
+from ndport._core import Operator
 from ndport._frameworks.torch import private
 from ndport._frameworks.torch.autograd import differentiable
 from ndport._frameworks.torch.levels import Call
 from ndport._frameworks.torch.schema import torch_dtype
 from ndport._ops.independent import Join, find_join, mapped_size
-from ndport._ops.state import schema_of, sides_of
+from ndport._ops.state import schema_of, sides_of, state_of
 from ndport._ops.tracing import require_declared
 
 Dims = Sequence[int | None]
@@ -25,13 +26,12 @@ def call_level(call: Call, tensors: list[Any], level: private.Level) -> list[Any
             return call.run(tensors)
     _check(call, dims)
     with level.outside():
-        if join := find_join(schema_of(call.op), call.params, batches, dims):
+        if join := _join_for(call, batches, dims):
             results, places = _call_once(call, join, batches, dims)
-            supply = (dim for dim in places)
         else:
-            results = _loop(call, batches, dims)
-            supply = (0 for _ in sides_of(call.op)[1].tensors(results))
-    wrapped = call.map_new(lambda y: level.wrap_mapped(y, next(supply)), results)
+            results, places = _loop(call, batches, dims), []
+    supply = iter(places)
+    wrapped = call.map_new(lambda y: level.wrap_mapped(y, next(supply, 0)), results)
     return call.with_written(tensors, wrapped)
 
 
@@ -49,6 +49,18 @@ def _check(call: Call, dims: Dims) -> None:
                 f"{call.op.name}: torch.vmap can map only tensors, but result {index} is of type "
                 f"{result.type}; return it as a Tensor, or call the operator in a loop"
             )
+
+
+def _known_joins(op: Operator) -> dict[Hashable, Join | None]:
+    return {}
+
+
+def _join_for(call: Call, batches: list[Any], dims: Dims) -> Join | None:
+    known = state_of(call.op).part(_known_joins)
+    key = (*[param.name for param in call.params], *[x.ndim for x in batches], *dims)
+    if key not in known:
+        known[key] = find_join(schema_of(call.op), call.params, batches, dims)
+    return known[key]
 
 
 def _call_once(

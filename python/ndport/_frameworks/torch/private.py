@@ -120,9 +120,20 @@ def no_dispatch_modes() -> Any:
 
 
 @contextlib.contextmanager
+def _no_transforms() -> Iterator[None]:
+    """With only their keys excluded, they would still forbid requires_grad_()."""
+    with contextlib.ExitStack() as stack:
+        while _C._functorch.peek_interpreter_stack() is not None:
+            level = _C._functorch.pop_dynamic_layer_stack()
+            stack.callback(_C._functorch.push_dynamic_layer_stack, level)
+        yield
+
+
+@contextlib.contextmanager
 def plain_torch() -> Iterator[None]:
     """Under any mode or transform, tensors that are made here are plain."""
     with (
+        _no_transforms(),
         no_torch_function(),
         _C._DisableTorchDispatch(),
         _C._DisableFuncTorch(),
