@@ -5,10 +5,13 @@ from pathlib import Path
 
 import torch
 
+import harness
 import ndport as nd
 from harness import Case
 
 SOURCE = Path(__file__).parents[1] / "docs/examples/rmsnorm.cpp"
+#: With the target, which is to take at most 1.2 times as long.
+SIZES = [((8, 2048, 1024), 0.84), ((16, 512, 768), 0.84), ((32, 128, 768), None), ((8, 4, 16), None)]
 
 
 def as_custom_op(rms_norm: nd.Operator) -> object:
@@ -30,7 +33,7 @@ def cases() -> Iterator[Case]:
         "by_hand": torch.vmap(as_custom_op(rms_norm), (0, None)),
         "nothing": torch.vmap(lambda x, weight: x, (0, None)),
     }
-    for shape, target in [((32, 128, 768), 0.84), ((8, 4, 16), None)]:
+    for shape, target in SIZES[-1:] if harness.brief else SIZES:
         names = {**functions, "x": torch.randn(shape), "w": torch.randn(shape[-1])}
         name = f"torch.vmap, {'x'.join(map(str, shape))}"
         yield Case(
@@ -41,7 +44,7 @@ def cases() -> Iterator[Case]:
             target,
             references={"nothing": "nothing(x, w)"},
             note=lambda seconds: f"a vmap of no work takes {seconds['nothing'] * 1e6:.0f} µs",
-            turn=0.02,
+            turn=0.05,
         )
     peers = {"torch.library.register_vmap": "by_hand(x, w)"}
     yield Case(f"{name}, against a rule written by hand", "ours(x, w)", peers, names, 1)

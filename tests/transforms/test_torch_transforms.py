@@ -285,6 +285,7 @@ def test_an_independent_axis_takes_any_vmaps_in_one_call(name, axis, shape):
     assert shapes_seen(ours, x, W) == shapes_seen(custom, x, W) == [shape]
     assert shapes_seen(compiled(lambda x, w: ours(x, w)), x, W) == [shape]
     assert_close(ours(x, W), theirs(x, W))
+    assert_close(ours(x[:3], -W), theirs(x[:3], -W))
 
 
 def test_only_the_vmap_of_an_argument_without_the_axis_loops():

@@ -35,6 +35,9 @@ class Side:
     def tensors(self, values: Sequence[Any]) -> list[Any]:
         return items_of([values[index] for index in self.places])
 
+    def params_and_tensors(self, values: Sequence[Any]) -> tuple[list[Param], list[Any]]:
+        return [param for param, _ in self.each(values)], self.tensors(values)
+
     def refill(self, values: Sequence[Any], tensors: Iterable[Any]) -> list[Any]:
         """The values with `tensors` in place of their own, of which it takes only as many as it
         needs. Every list is new, so the caller may go on to change its own."""
@@ -54,6 +57,9 @@ class _PlainSide(Side):
 
     def tensors(self, values: Sequence[Any]) -> list[Any]:
         return [values[index] for index in self.places]
+
+    def params_and_tensors(self, values: Sequence[Any]) -> tuple[list[Param], list[Any]]:
+        return [self.params[index] for index in self.places], self.tensors(values)
 
     def refill(self, values: Sequence[Any], tensors: Iterable[Any]) -> list[Any]:
         filled = list(values)

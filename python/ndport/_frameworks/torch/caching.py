@@ -27,6 +27,7 @@ _CONSTANTS = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 
+# Ends the pin of a node in a dual level, which also keeps its calls off the shortcut.
 _DUAL = "_in_dual_level"
 
 # The targets of the nodes that take a pin. A function takes it only as a keyword.
@@ -57,9 +58,9 @@ def stamp(describe: Callable[[], str]) -> bool:
         return False
     text = describe()
     last = node.args[-1] if node.target in custom_ops and node.args else None
-    by_position = isinstance(last, str) and re.fullmatch(r"[0-9a-f]{16}(:\w+)?", last)
+    by_position = isinstance(last, str) and re.fullmatch(r"[0-9a-f]{16}", bare(last))
     pin, _, before = (node.args[-1] if by_position else node.kwargs.get(PIN, "")).partition(":")
-    stamped = f"{pin}:{_digest(before + text)}{_DUAL * private.in_dual_level()}"
+    stamped = f"{bare(pin)}{_DUAL * private.in_dual_level()}:{_digest(before + text)}"
     if by_position:
         node.update_arg(len(node.args) - 1, stamped)
     else:
@@ -67,9 +68,14 @@ def stamp(describe: Callable[[], str]) -> bool:
     return True
 
 
+def bare(pin: str) -> str:
+    """Without what `stamp` has added."""
+    return pin.partition(":")[0].removesuffix(_DUAL)
+
+
 def hides_dual_level(pin: object) -> bool:
     """Whether a node with this pin was traced in a dual level that Python no longer shows."""
-    return type(pin) is str and pin.endswith(_DUAL) and not private.in_dual_level()
+    return type(pin) is str and _DUAL in pin and not private.in_dual_level()
 
 
 class _Log(private.DispatchMode):  # type: ignore[misc]

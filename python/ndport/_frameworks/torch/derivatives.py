@@ -21,7 +21,7 @@ from ndport._frameworks.torch.levels import Call
 from ndport._frameworks.torch.modes import has_tangent, wants_gradient
 from ndport._frameworks.torch.private import hidden_from_dynamo
 from ndport._ops.jvp import jvp_of, run_jvp
-from ndport._ops.state import schema_of, sides_of, state_of
+from ndport._ops.state import sides_of, state_of
 
 _NO_JVP = "or use reverse mode (torch.autograd.grad, torch.func.grad or jacrev)"
 
@@ -138,13 +138,13 @@ def _tangent(y: Any, found: Any, taken: list[Any]) -> Any:
 def _new_function(op: Operator) -> Any:
     methods = {"forward": _forward, "backward": _backward, "jvp": _jvp}
     static = {name: staticmethod(method) for name, method in methods.items()}
-    function = type(op.name, (torch.autograd.Function,), static)
+    function = private.one_level_function(op.name, static)
     private.node_class(function).operator = op
-    return private.bare_apply(function)
+    return function.apply
 
 
 def _check_written(call: Call, tensors: Sequence[Any]) -> None:
-    schema = schema_of(call.op)
+    schema = call.schema
     returned = {schema.args[r.alias_of].name for r in schema.results if r.alias_of is not None}
     for param, x in zip(call.params, tensors, strict=True):
         if param.name in returned:

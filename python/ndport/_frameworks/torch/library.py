@@ -109,7 +109,7 @@ class CustomOp:
         arguments = private.arguments_of(self.overload)
         values = {each.name: keywords.get(each.name, each.default_value) for each in arguments}
         values.update(zip(list(values), given, strict=False))
-        pin = values.pop(PIN).partition(":")[0]  # caching.stamp adds the rest
+        pin = caching.bare(values.pop(PIN))
         if pin not in self.pinned:
             raise RuntimeError(
                 f"{self.pinned[''].name}: this graph was traced with another definition of the "

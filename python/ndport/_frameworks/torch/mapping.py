@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,23 +14,46 @@ from ndport._frameworks.torch.autograd import differentiable
 from ndport._frameworks.torch.levels import Call
 from ndport._frameworks.torch.schema import torch_dtype
 from ndport._ops.independent import Join, find_join, mapped_size
-from ndport._ops.state import schema_of, sides_of, state_of
+from ndport._ops.state import sides_of, state_of
 from ndport._ops.tracing import require_declared
 
 Dims = Sequence[int | None]
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """What follows from the ranks and the mapped axes alone."""
+
+    #: None for a loop.
+    join: Join | None
+    #: If the batches are right for the kernel as they are, the mapped axis of each new result.
+    places: list[int] | None = None
+
+
+def _plans(op: Operator) -> dict[Hashable, _Plan]:
+    return {}
+
+
 def call_level(call: Call, tensors: list[Any], level: private.Level) -> list[Any]:
     batches, dims = map(list, zip(*map(level.unwrap_mapped, tensors), strict=True))
-    if all(dim is None for dim in dims):
+    if dims.count(None) == len(dims):
         with level.outside():
             return call.run(tensors)
-    _check(call, dims)
+    plans = state_of(call.op).part(_plans)
+    key = (*[param.name for param in call.params], *[x.ndim for x in batches], *dims)
+    if (plan := plans.get(key)) is None:
+        _check(call, dims)
+        plan = _Plan(find_join(call.schema, call.params, batches, dims))
     with level.outside():
-        if join := _join_for(call, batches, dims):
-            results, places = _call_once(call, join, batches, dims)
+        if plan.places is not None:
+            results, places = call.run(batches), plan.places
+        elif plan.join:
+            results, places = _call_once(call, plan.join, batches, dims)
+            if _moves_nothing(call, plan.join, batches, dims):
+                plan = _Plan(plan.join, places)
         else:
             results, places = _loop(call, batches, dims), []
+    plans[key] = plan
     supply = iter(places)
     wrapped = call.map_new(lambda y: level.wrap_mapped(y, next(supply, 0)), results)
     return call.with_written(tensors, wrapped)
@@ -43,7 +67,7 @@ def _check(call: Call, dims: Dims) -> None:
                 f"and not this one, so every item would write the same memory; map {param.name} "
                 "too, or make it from a mapped tensor, as with new_zeros()"
             )
-    for index, result in enumerate(schema_of(call.op).results):
+    for index, result in enumerate(call.schema.results):
         if not result.holds_tensors:
             raise NotImplementedError(
                 f"{call.op.name}: torch.vmap can map only tensors, but result {index} is of type "
@@ -51,16 +75,16 @@ def _check(call: Call, dims: Dims) -> None:
             )
 
 
-def _known_joins(op: Operator) -> dict[Hashable, Join | None]:
-    return {}
-
-
-def _join_for(call: Call, batches: list[Any], dims: Dims) -> Join | None:
-    known = state_of(call.op).part(_known_joins)
-    key = (*[param.name for param in call.params], *[x.ndim for x in batches], *dims)
-    if key not in known:
-        known[key] = find_join(schema_of(call.op), call.params, batches, dims)
-    return known[key]
+def _moves_nothing(call: Call, join: Join, batches: list[Any], dims: Dims) -> bool:
+    """The results must also be declared, or their number and ranks could vary."""
+    return (
+        not join.merges
+        and all(result.declared or result.alias_of is not None for result in call.schema.results)
+        and all(
+            join.position(param, x.ndim - (dim is not None)) == dim
+            for param, x, dim in zip(call.params, batches, dims, strict=True)
+        )
+    )
 
 
 def _call_once(
@@ -107,7 +131,7 @@ def _loop(call: Call, batches: list[Any], dims: Dims) -> list[Any]:
         _stack(call, index, [results[index] for results in each])
         if param.alias_of is None
         else None
-        for index, param in enumerate(schema_of(call.op).results)
+        for index, param in enumerate(call.schema.results)
     ]
 
 
@@ -119,7 +143,7 @@ def _form(value: Any) -> Any:
 
 def _stack(call: Call, index: int, items: Sequence[Any]) -> Any:
     first = items[0]
-    for item in () if schema_of(call.op).results[index].declared else items:
+    for item in () if call.schema.results[index].declared else items:
         if _form(item) != _form(first):
             raise ValueError(
                 f"{call.op.name}: torch.vmap cannot stack result {index}, which is {_form(first)} "
@@ -134,7 +158,7 @@ def _no_items(call: Call, batches: list[Any], dims: Dims) -> list[Any]:
     require_declared(call.op, "a torch.vmap of no items")
     pairs = zip(batches, dims, strict=True)
     args = call.args_with(x if dim is None else x.sum(dim, dtype=x.dtype) for x, dim in pairs)
-    declared = schema_of(call.op).declared_results(args, lambda x: (x.shape, x.dtype))
+    declared = call.schema.declared_results(args, lambda x: (x.shape, x.dtype))
     # Adding this changes no element, and gives each argument its gradient of zeros.
     link = sum(x.sum().real for x in batches if differentiable(x))
 

@@ -16,7 +16,10 @@ def has_tangent(tensors: Sequence[Any], always: bool = False) -> bool:
     """`always` is for where a graph may have entered a dual level, which Python is not told."""
     if not (always or private.in_dual_level()) or private.is_below_autograd():
         return False
-    return any(forward_ad.unpack_dual(x, level=0).tangent is not None for x in tensors)
+    return any(
+        not private.is_vectorized(x) and forward_ad.unpack_dual(x, level=0).tangent is not None
+        for x in tensors
+    )
 
 
 def wants_gradient(tensors: Sequence[Any]) -> bool:

@@ -119,21 +119,23 @@ def no_dispatch_modes() -> Any:
     return contextlib.nullcontext()
 
 
-@contextlib.contextmanager
-def _no_transforms() -> Iterator[None]:
-    """With only their keys excluded, they would still forbid requires_grad_()."""
-    with contextlib.ExitStack() as stack:
-        while _C._functorch.peek_interpreter_stack() is not None:
-            level = _C._functorch.pop_dynamic_layer_stack()
-            stack.callback(_C._functorch.push_dynamic_layer_stack, level)
-        yield
+class _WithoutInnermostTransform:
+    def __enter__(self) -> None:
+        self._level = _C._functorch.pop_dynamic_layer_stack()
+
+    def __exit__(self, *_: object) -> None:
+        _C._functorch.push_dynamic_layer_stack(self._level)
 
 
 @contextlib.contextmanager
 def plain_torch() -> Iterator[None]:
     """Under any mode or transform, tensors that are made here are plain."""
+    if _C._functorch.peek_interpreter_stack() is not None:
+        # With only its keys excluded, a transform would still forbid requires_grad_().
+        with _WithoutInnermostTransform(), plain_torch():
+            yield
+        return
     with (
-        _no_transforms(),
         no_torch_function(),
         _C._DisableTorchDispatch(),
         _C._DisableFuncTorch(),
@@ -236,24 +238,36 @@ def innermost(x: Any) -> Any:
     return x
 
 
+def one_level_function(name: str, methods: dict[str, Any]) -> Any:
+    """Like a subclass of autograd.Function, but its nodes belong to the innermost level alone. Its
+    `apply` must be called in `one_level_functions()`."""
+    key = {"_compiled_autograd_key": staticmethod(lambda node: (node._autograd_function_id,))}
+    return type(name, (torch.autograd.function._SingleLevelFunction,), methods | key)
+
+
 def one_level_functions() -> Any:
-    """A context in which `bare_apply` records a node at the innermost level alone."""
     return torch._functorch.utils.enable_single_level_autograd_function()
+
+
+def is_vectorized(x: Any) -> bool:
+    """Whether it is mapped by the older vmap that torch.autograd's `vectorize` uses."""
+    return bool(_functorch.is_legacy_batchedtensor(x))
 
 
 class Level:
     """The innermost transform that is running. Each wraps the tensors of the one outside it."""
 
     def __init__(self) -> None:
-        self._interpreter = torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter()
-        self._number = self._interpreter.level()
-        kind, kinds = self._interpreter.key(), _functorch.TransformType
-        self.maps, self.is_jvp = kind == kinds.Vmap, kind == kinds.Jvp
-        self._functionalizes = kind == kinds.Functionalize
+        top, kinds = _functorch.peek_interpreter_stack(), _functorch.TransformType
+        self._number, kind = top.level(), top.key()
+        self.maps = kind == kinds.Vmap
+        if not self.maps:
+            self.is_jvp, self._functionalizes = kind == kinds.Jvp, kind == kinds.Functionalize
+            self._interpreter = torch._functorch.pyfunctorch.coerce_cinterpreter(top)
 
     def outside(self) -> Any:
         """A context in which this level is not running."""
-        return self._interpreter.lower()
+        return _WithoutInnermostTransform() if self.maps else self._interpreter.lower()
 
     def unwrap_mapped(self, x: Any) -> tuple[Any, int | None]:
         """The whole batch and its mapped axis, or `x` and None."""

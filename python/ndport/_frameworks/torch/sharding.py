@@ -5,6 +5,7 @@ Along each axis of the mesh, either one independent axis is split or everything 
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from ndport._frameworks.torch import private
 from ndport._frameworks.torch.levels import Call
 from ndport._ops.independent import axis_labels
 from ndport._ops.schema import Param
-from ndport._ops.state import schema_of, sides_of
+from ndport._ops.state import sides_of
 
 # Importing it is slow, and there is no DTensor until somebody has.
 _MODULE = "torch.distributed.tensor"
@@ -37,6 +38,11 @@ def _mesh_of(call: Call, tensors: Sequence[Any]) -> Any:
                 f"{call.op.name}: {param.name} is a plain tensor, but another argument is a "
                 f"DTensor; if every process has the same, pass DTensor.from_local({param.name}, "
                 "mesh)"
+            )
+        if param.written and any(each.is_partial() for each in x.placements):
+            raise ValueError(
+                f"{call.op.name}: {param.name} is written, but is a partial sum, {x.placements}; "
+                "redistribute() it first, and use the result"
             )
         if x.device_mesh != mesh:
             raise ValueError(
@@ -68,8 +74,16 @@ def _split_along(
     return None
 
 
+def _refuse_second_derivative(name: str, grad: Any) -> None:
+    if torch.is_grad_enabled():
+        raise NotImplementedError(
+            f"{name}: torch {torch.__version__} would lose the second derivative of a DTensor's "
+            "shard; create_graph=True needs torch 2.12 or newer"
+        )
+
+
 def call_on_shards(call: Call, tensors: list[Any]) -> list[Any]:
-    api, schema, mesh = sys.modules[_MODULE], schema_of(call.op), _mesh_of(call, tensors)
+    api, schema, mesh = sys.modules[_MODULE], call.schema, _mesh_of(call, tensors)
     labels = [axis_labels(schema, p, x.ndim) for p, x in zip(call.params, tensors, strict=True)]
     sizes = _sizes(tensors, labels)
     split = [_split_along(axis, tensors, labels, sizes) for axis in range(mesh.ndim)]
@@ -97,6 +111,8 @@ def call_on_shards(call: Call, tensors: list[Any]) -> list[Any]:
         shape = torch.Size(sizes.get(label, n) for label, n in zip(labels, y.shape, strict=True))
         strides = torch.empty(shape, device="meta").stride()
         where = placements(labels, api.Replicate())
+        if y.requires_grad and torch.__version__ < "2.12":
+            y.register_hook(functools.partial(_refuse_second_derivative, call.op.name))
         return api.DTensor.from_local(y.contiguous(), mesh, where, shape=shape, stride=strides)
 
     shards = list(map(to_local, call.params, tensors, labels))

@@ -5,7 +5,6 @@ A call goes outwards through the transforms, one level at a time, until its tens
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ from ndport._frameworks.torch import derivatives, mapping, private, sharding, wr
 from ndport._frameworks.torch.levels import Call
 from ndport._frameworks.torch.modes import has_tangent
 from ndport._ops.schema import Param
-from ndport._ops.state import sides_of
 
 
 def applies(op: Operator, tensors: Sequence[Any]) -> bool:
@@ -33,20 +31,19 @@ def outlived(tensors: Sequence[Any]) -> bool:
 
 def call(op: Operator, args: list[Any]) -> list[Any]:
     """Takes every argument, after any cast by autocast, and gives every result."""
-    side = sides_of(op)[0]
-    given = list(side.each(args))
-    tensors = [_as_tensor(op, param, x, not index) for index, (param, x) in enumerate(given)]
-    params = [param for param, _ in given]
-    if any(param.written for param in params) and not sharding.applies(tensors):
-        whole = list(zip(params, map(private.innermost, tensors), strict=True))
+    made = Call(op, args, _call_level)
+    tensors = [
+        x if isinstance(x, torch.Tensor) else _as_tensor(op, made.params[index], x, not index)
+        for index, x in enumerate(made.given)
+    ]
+    if made.writes and not sharding.applies(tensors):
+        whole = list(zip(made.params, map(private.innermost, tensors), strict=True))
         writes.check_overlaps(op, whole, "a transform")
-    return _call_level(op, args, params, tensors)
+    return made.run(tensors)
 
 
 def _as_tensor(op: Operator, param: Param, x: Any, is_first: bool) -> Any:
     """Another framework's array is a constant. It is copied, as a backward may read it later."""
-    if isinstance(x, torch.Tensor):
-        return x
     if param.written or is_first or private.in_dispatch_mode():
         raise TypeError(
             f"{op.name}: {param.name} is {type(x).__name__}, expected a torch.Tensor, as torch is "
@@ -55,18 +52,14 @@ def _as_tensor(op: Operator, param: Param, x: Any, is_first: bool) -> Any:
     return convert(x, "torch", copy=True)
 
 
-def _call_level(
-    op: Operator, args: list[Any], params: list[Param], tensors: list[Any]
-) -> list[Any]:
-    """Calls with `tensors`, which have these `params`, in place of those in `args`."""
-    tensors = [private.without_dead_wrappers(x) for x in tensors]
-    call = Call(op, args, params, functools.partial(_call_level, op, args, params))
+def _call_level(call: Call, tensors: list[Any]) -> list[Any]:
+    op, tensors = call.op, list(map(private.without_dead_wrappers, tensors))
     if private.in_transform():
         level = private.Level()
         return (mapping if level.maps else derivatives).call_level(call, tensors, level)
     if sharding.applies(tensors) and not has_tangent(tensors):
         return sharding.call_on_shards(call, tensors)
-    operands = [_laid_out(param, x) for param, x in zip(params, tensors, strict=True)]
+    operands = list(map(_laid_out, call.params, tensors))
     if derivatives.needs_node(op, operands):
         if private.is_exporting() and has_tangent(operands):
             raise NotImplementedError(
@@ -76,7 +69,7 @@ def _call_level(
         results = derivatives.call_level(call, operands, derivatives.NoLevel())
     else:
         results = op.call_boxed(call.args_with(operands))
-    return call.write_back(tensors, operands, results)
+    return call.write_back(tensors, operands, results) if call.writes else results
 
 
 def _laid_out(param: Param, x: Any) -> Any:
