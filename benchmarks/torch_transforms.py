@@ -11,7 +11,12 @@ from harness import Case
 
 SOURCE = Path(__file__).parents[1] / "docs/examples/rmsnorm.cpp"
 #: With the target, which is to take at most 1.2 times as long.
-SIZES = [((8, 2048, 1024), 0.84), ((16, 512, 768), 0.84), ((32, 128, 768), None), ((8, 4, 16), None)]
+SIZES = {(8, 2048, 1024): 0.84, (16, 512, 768): 0.84, (32, 128, 768): None, (8, 4, 16): None}
+    ((8, 2048, 1024), 0.84),
+    ((16, 512, 768), 0.84),
+    ((32, 128, 768), None),
+    ((8, 4, 16), None),
+]
 
 
 def as_custom_op(rms_norm: nd.Operator) -> object:
@@ -33,7 +38,7 @@ def cases() -> Iterator[Case]:
         "by_hand": torch.vmap(as_custom_op(rms_norm), (0, None)),
         "nothing": torch.vmap(lambda x, weight: x, (0, None)),
     }
-    for shape, target in SIZES[-1:] if harness.brief else SIZES:
+    for shape, target in list(SIZES.items())[-1 if harness.brief else 0 :]:
         names = {**functions, "x": torch.randn(shape), "w": torch.randn(shape[-1])}
         name = f"torch.vmap, {'x'.join(map(str, shape))}"
         yield Case(

@@ -56,7 +56,8 @@ def _call_level(call: Call, tensors: list[Any]) -> list[Any]:
     op, tensors = call.op, list(map(private.without_dead_wrappers, tensors))
     if private.in_transform():
         level = private.Level()
-        return (mapping if level.maps else derivatives).call_level(call, tensors, level)
+        at_level = mapping.call_level if level.maps else derivatives.call_level
+        return at_level(call, tensors, level)
     if sharding.applies(tensors) and not has_tangent(tensors):
         return sharding.call_on_shards(call, tensors)
     operands = list(map(_laid_out, call.params, tensors))
