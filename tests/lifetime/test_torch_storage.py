@@ -39,3 +39,12 @@ def test_an_interrupt_survives_a_release_and_the_storage_goes(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         release_with_a_signal_pending()
     assert str(path) not in Path("/proc/self/maps").read_text()
+
+
+def test_a_storage_goes_quietly_at_exit(run_python, tmp_path):
+    (path := tmp_path / "mapped").write_bytes(bytes(4096))
+    script = f"""
+        import sys, torch, ndport as nd
+        sys.kept = nd.asarray(torch.from_file({str(path)!r}, size=1024))
+    """
+    assert "Traceback" not in run_python(script).stderr

@@ -110,7 +110,9 @@ cdef class TorchProbe:
 
     def while_counted(self, tensor, function):
         """Calls `function` with a counted reference to the tensor's storage."""
+        global torch_storage_at
         cdef ndp_loan loan
+        torch_storage_at = torch_hooks().storage_at
         ndp_loan_init(&loan)
         ndpy_torch_hold_counted(tensor, &loan)
         try:

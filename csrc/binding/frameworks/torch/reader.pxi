@@ -74,5 +74,9 @@ cdef int read_torch_subclass(x, ndp_loan *loan, unsigned mode, PyObject *stream,
     return NDPY_READ
 
 
+# Kept here, as an array may go at exit, after the hooks' module has been emptied.
+cdef object torch_storage_at = None
+
+
 cdef public object ndpy_torch_storage_object(void *storage_impl):
-    return torch_hooks().storage_at(<uintptr_t>storage_impl)
+    return torch_storage_at(<uintptr_t>storage_impl)
