@@ -12,11 +12,6 @@ from harness import Case
 SOURCE = Path(__file__).parents[1] / "docs/examples/rmsnorm.cpp"
 #: With the target, which is to take at most 1.2 times as long.
 SIZES = {(8, 2048, 1024): 0.84, (16, 512, 768): 0.84, (32, 128, 768): None, (8, 4, 16): None}
-    ((8, 2048, 1024), 0.84),
-    ((16, 512, 768), 0.84),
-    ((32, 128, 768), None),
-    ((8, 4, 16), None),
-]
 
 
 def as_custom_op(rms_norm: nd.Operator) -> object:
