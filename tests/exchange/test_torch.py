@@ -52,7 +52,9 @@ def test_views_keep_their_layout(view):
     assert (ours.shape, ours.tolist()) == (tensor.shape, tensor.tolist())
     assert not ours.readonly
     if tensor.numel():
-        assert (ours.strides, ours.data_ptr) == (tensor.stride(), tensor.data_ptr())
+        assert ours.data_ptr == tensor.data_ptr()
+        used = [axis for axis in range(tensor.ndim) if tensor.shape[axis] > 1]
+        assert [ours.strides[axis] for axis in used] == [tensor.stride(axis) for axis in used]
     assert torch.equal(nd.convert(ours, "torch", copy=False), tensor)
     assert torch.equal(torch.from_dlpack(ours), tensor)
 

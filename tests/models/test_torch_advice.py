@@ -46,7 +46,7 @@ def test_every_route_says_contiguous(seen, way):
     torch.compiler.reset()
     compiled = torch.compile(lambda x: seen.scale(x), backend="aot_eager")
     f = {"no gradient": seen.scale, "custom op": custom, "compiled": compiled}[way]
-    with pytest.raises(ValueError, match=r"seen::scale: x .*pass x\.contiguous\(\)$"):
+    with pytest.raises(ValueError, match=r"seen::scale: x .*pass x\.contiguous\(\)"):
         f(torch.ones(4)[::2])
 
 

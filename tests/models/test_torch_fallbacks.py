@@ -50,6 +50,12 @@ def test_a_model_trains_with_only_the_reader(run_python):
         array = nd.convert(tensor, "numpy")
         with pytest.raises(RuntimeError, match="not resizable"):
             tensor.resize_(100)
+        if hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+            again = nd.convert(tensor, "numpy")
+            tensor.share_memory_().zero_()
+            del tensor
+            litter = [torch.zeros(2) for _ in range(100)]
+            assert array.tolist() == again.tolist() == [1, 1]
     """
     report = run_python(code).stdout
     assert all(f"safe for {route} (" in report for route in FAULTS)

@@ -29,7 +29,8 @@ def call(self: Operator, /, *args: object, **kwargs: object) -> object:
         elif args and isinstance(args[0], sys.modules["numpy"].ndarray):
             break_graph(msg="an ndport operator is traced only on torch tensors, not NumPy's")
         else:
-            return self._in_graph(*args, **kwargs)
+            in_graph = self._in_graph  # which an older torch would take for a method
+            return in_graph(*args, **kwargs)
     return self(*args, **kwargs)
 
 

@@ -3,7 +3,7 @@
 cdef extern from "binding/frameworks/torch/symbols.h":
     const char *ndpy_torch_link(const char *path, unsigned route, int gpu)
     void ndpy_torch_trust(unsigned route)
-    void *ndpy_torch_impl(object tensor)
+    bint ndpy_torch_find_handle(object tensor, void *impl)
 
 cdef extern from "binding/frameworks/torch/modes.h":
     int ndpy_torch_watch(dict, str, dict, str) except -1
@@ -54,8 +54,8 @@ cdef class TorchProbe:
     def watch(self, dict level_globals, str level, dict profiler_globals, str profiling):
         ndpy_torch_watch(level_globals, level, profiler_globals, profiling)
 
-    def impl(self, tensor):
-        return <uintptr_t>ndpy_torch_impl(tensor)
+    def find_handle(self, tensor, uintptr_t impl):
+        return ndpy_torch_find_handle(tensor, <void *>impl)
 
     def find_storage(self, get_storage, tensor, uintptr_t storage_impl):
         ndpy_torch_find_storage(get_storage, tensor, get_storage(tensor), <void *>storage_impl)

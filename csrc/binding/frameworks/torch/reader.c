@@ -59,7 +59,7 @@ int ndpy_read_torch(PyObject *x, ndp_loan *loan, unsigned mode, PyObject *Py_UNU
                     const ndpy_reader *Py_UNUSED(self)) {
     /* The safe route sees to exchanges while there may be a tangent, or memory cannot be kept. */
     const bool exchanging = mode & NDPY_REFUSE_DUALS;
-    if (NDP_LIKELY(ndpy_torch_trusts(exchanging ? NDPY_TORCH_MEMORY : NDPY_TORCH_READER) &&
+    if (NDP_LIKELY(ndpy_torch_trusts(NDPY_TORCH_READER | (exchanging ? NDPY_TORCH_MEMORY : 0)) &&
                    !(exchanging && ndpy_torch_may_have_duals()))) {
         const ndpy_outcome outcome = ndpy_read_torch_quickly(x, mode, loan);
         if (NDP_LIKELY(outcome != NDPY_NOT_ARRAY)) return outcome;

@@ -27,7 +27,7 @@ cdef int hold_storage(ndp_loan *loan, storage, unsigned mode) except -1:
     if ndpy_torch_trusts(NDPY_TORCH_MEMORY):
         ndpy_torch_guard_memory(loan, <void *><uintptr_t>torch_hooks().address_of(storage))
     elif mode & NDPY_SHARING:
-        torch_hooks().forbid_resizing(storage)
+        torch_hooks().pin_down(storage)
     return NDPY_READ
 
 

@@ -30,3 +30,8 @@ const char *ndpy_torch_link(const char *path, unsigned route, int gpu) {
     ndpy_torch.gpu = (DLDeviceType)gpu;
     return NULL;
 }
+
+bool ndpy_torch_find_handle(PyObject *tensor, void *impl) {
+    ndpy_torch.handle_offset = *(void **)(tensor + 1) == impl ? 0 : sizeof(void *);
+    return ndpy_torch_impl(tensor) == impl;
+}

@@ -4,7 +4,7 @@
 
 #include "binding/base/framework.h"
 
-/* The quick routes. Each is off until it has passed its check, and the others need the first. */
+/* The quick routes. Each is off until it has passed its check. All but the last need the first. */
 enum {
     NDPY_TORCH_READER = 1,  /* reader.c */
     NDPY_TORCH_MODES = 2,   /* modes.c */
@@ -58,6 +58,7 @@ typedef struct ndpy_torch_symbols {
     void *library;
     _Atomic unsigned trusted; /* the routes that are on */
     int32_t strided, cpu, cuda;
+    int32_t handle_offset;                /* see ndpy_torch_handle */
     DLDeviceType gpu;                     /* of what torch calls "cuda" */
     DLDataType dtypes[NDPY_TORCH_DTYPES]; /* by torch's ScalarType; 0 lanes where DLPack has none */
 } ndpy_torch_symbols;
@@ -70,13 +71,20 @@ const char *ndpy_torch_link(const char *path, unsigned route, int gpu);
 
 static inline void ndpy_torch_trust(unsigned route) { ndpy_torch.trusted |= route; }
 
-static inline bool ndpy_torch_trusts(unsigned route) {
-    return atomic_load_explicit(&ndpy_torch.trusted, memory_order_acquire) & route;
+static inline bool ndpy_torch_trusts(unsigned routes) {
+    return (atomic_load_explicit(&ndpy_torch.trusted, memory_order_acquire) & routes) == routes;
 }
 
 /* The shim's handle is the address of an at::Tensor, which follows the head of its Python object.
-   Its one member points to the TensorImpl. */
-static inline void *ndpy_torch_handle(PyObject *tensor) { return tensor + 1; }
-static inline void *ndpy_torch_impl(PyObject *tensor) { return *(void **)(tensor + 1); }
+   Before torch 2.10 a flag comes first. Its one member points to the TensorImpl. */
+static inline void *ndpy_torch_handle(PyObject *tensor) {
+    return (char *)(tensor + 1) + ndpy_torch.handle_offset;
+}
+static inline void *ndpy_torch_impl(PyObject *tensor) {
+    return *(void **)ndpy_torch_handle(tensor);
+}
+
+/* Learns where that is from a tensor and its TensorImpl. False if it is at neither place. */
+bool ndpy_torch_find_handle(PyObject *tensor, void *impl);
 
 #endif

@@ -100,7 +100,8 @@ cdef public int ndpy_torch_start_device(DLDevice device) except -1:
 
 
 cdef object why_torch_unresolved(x):
-    return torch_hooks().why_unresolved(x)
+    with torch_hooks().no_torch_function():
+        return torch_hooks().why_unresolved(x)
 
 
 cdef int resolve_in_pieces(NDArray target, x) except -1:
@@ -125,6 +126,11 @@ cdef int resolve_in_pieces(NDArray target, x) except -1:
 
 
 cdef object resolve_torch(x, const ndpy_needs *needs):
+    with torch_hooks().no_torch_function():
+        return resolve_plainly(x, needs)
+
+
+cdef object resolve_plainly(x, const ndpy_needs *needs):
     cdef DLDataType own = parse_dtype(x.dtype), dtype = needs.dtype if needs.dtype.lanes else own
     clone_fits = ndp_dtype_equal(dtype, own) and not needs.order and needs.alignment <= 64
     if clone_fits or dtype.bits < 8 or not x.is_cpu:

@@ -27,7 +27,7 @@ def _new(*shape: int) -> Any:
 
 def _reader(probe: Any) -> str | None:
     real = _new(4, 5, 6)
-    if probe.impl(real) != address_of(real):
+    if not probe.find_handle(real, address_of(real)):
         return "its tensor object has an unknown layout"
     probe.find_storage(private.get_storage, real, address_of(real.untyped_storage()))
     probe.watch(*private.DUAL_LEVEL, *private.PROFILING)
@@ -122,9 +122,9 @@ def _turn_on(probe: Any, route: str, check: Callable[[Any], str | None]) -> str 
 @hidden_from_dynamo
 def check_quick_routes(probe: Any) -> str:
     """Turns on those that pass, and gives the line for show_config."""
-    if problem := _turn_on(probe, "reader", _reader):
-        return f"safe ({problem})"
-    checks = {"modes": _modes, "results": _results, "counts": _counts, "memory": _memory}
+    unread = _turn_on(probe, "reader", _reader)
+    checks = {} if unread else {"modes": _modes, "results": _results, "counts": _counts}
+    checks["memory"] = _memory
     problems = {route: _turn_on(probe, route, check) for route, check in checks.items()}
     left = [f"; safe for {route} ({problem})" for route, problem in problems.items() if problem]
-    return "fast (torch's C shim)" + "".join(left)
+    return (f"safe ({unread})" if unread else "fast (torch's C shim)") + "".join(left)

@@ -43,11 +43,6 @@ class CustomOp:
     def __init__(self, op: Operator, text: str) -> None:
         schema = schema_of(op)
         only_effect = not schema.results and not any(param.written for param in schema.args)
-        if only_effect and not private.can_keep_effects():
-            raise NotImplementedError(
-                f"{op.name}: torch {torch.__version__} would drop a call that has no result and "
-                "writes nothing; it needs torch 2.10 or newer"
-            )
         self.pinned = {"": op}
         self._quick: dict[str, tuple[Operator, tuple[int, ...] | None]] = {}
         self._casts = False

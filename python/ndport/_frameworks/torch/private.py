@@ -7,6 +7,7 @@ called for, and each function says what it does without them, if it can do anyth
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -166,6 +167,7 @@ def no_autocast() -> Any:
 # ---- Tensors and storages ----
 
 get_storage = torch.Tensor.untyped_storage
+swap_memory = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
 is_zero = torch.Tensor._is_zerotensor
 
 
@@ -343,12 +345,12 @@ def add_replaceable_kernel(library: Any, overload: Any, kernel: Any, key: str) -
     library.m.impl(overload.name(), key, kernel, False)
 
 
-def can_keep_effects() -> bool:
-    return hasattr(torch.library, "EffectType")
-
-
 def keep_for_effect(library: Any, overload: Any) -> None:
-    library._register_effectful_op(overload.name(), torch.library.EffectType.ORDERED)
+    if hasattr(torch.library, "EffectType"):
+        library._register_effectful_op(overload.name(), torch.library.EffectType.ORDERED)
+    else:
+        effects = importlib.import_module("torch._higher_order_ops.effects")
+        effects._register_effectful_op(overload, effects._EffectType.ORDERED)
 
 
 def call_below_autograd(overload: Any, keys: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from typing import Any
 
@@ -125,9 +126,28 @@ def check_fits_storage(x: Any, storage: Any) -> None:
 
 @hidden_from_dynamo
 def forbid_resizing(storage: Any) -> None:
-    """For when the memory cannot be kept. This is what numpy() does, and it cannot be undone."""
+    """This is what numpy() does, and it cannot be undone."""
     with private.plain_torch():
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+
+
+@hidden_from_dynamo
+def pin_down(storage: Any) -> None:
+    """The slow way to keep a storage's memory: for as long as the storage lasts.
+
+    share_memory_() moves even a storage that cannot be resized, so that one only borrows it.
+    """
+    owners = vars(storage).get("_ndport_owners", [])
+    if owners and owners[-1].data_ptr() == storage.data_ptr():
+        return
+    if storage.nbytes() and not storage.is_shared() and private.swap_memory:
+        with private.plain_torch():
+            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            address = (ctypes.c_char * storage.nbytes()).from_address(whole.data_ptr())
+            owner = torch.frombuffer(address, dtype=torch.uint8).untyped_storage()
+        private.swap_memory(storage, owner)
+        storage._ndport_owners = [*owners, owner]
+    forbid_resizing(storage)
 
 
 @hidden_from_dynamo
