@@ -33,5 +33,5 @@ const char *ndpy_torch_link(const char *path, unsigned route, int gpu) {
 
 bool ndpy_torch_find_handle(PyObject *tensor, void *impl) {
     ndpy_torch.handle_offset = *(void **)(tensor + 1) == impl ? 0 : sizeof(void *);
-    return ndpy_torch_impl(tensor) == impl;
+    return impl && ndpy_torch_impl(tensor) == impl;
 }

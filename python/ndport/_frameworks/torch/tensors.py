@@ -60,8 +60,9 @@ def carrier_of(dtype: Any) -> Any:
 
 @hidden_from_dynamo
 def export(x: Any) -> Any:
+    carrier = carrier_of(x.dtype)
     with private.plain_torch():
-        return to_dlpack(x.detach().view(carrier_of(x.dtype)))
+        return to_dlpack(x.detach() if carrier is x.dtype else x.detach().view(carrier))
 
 
 @hidden_from_dynamo
@@ -137,7 +138,7 @@ def pin_down(storage: Any) -> None:
 
     share_memory_() moves even a storage that cannot be resized, so that one only borrows it.
     """
-    owners = vars(storage).get("_ndport_owners", [])
+    owners = vars(storage).setdefault("_ndport_owners", [])
     if owners and owners[-1].data_ptr() == storage.data_ptr():
         return
     if storage.nbytes() and not storage.is_shared() and private.swap_memory:
@@ -146,7 +147,7 @@ def pin_down(storage: Any) -> None:
             address = (ctypes.c_char * storage.nbytes()).from_address(whole.data_ptr())
             owner = torch.frombuffer(address, dtype=torch.uint8).untyped_storage()
         private.swap_memory(storage, owner)
-        storage._ndport_owners = [*owners, owner]
+        owners.append(owner)
     forbid_resizing(storage)
 
 
