@@ -149,24 +149,25 @@ static inline ndp_status run_kernel(ndp_call *call, const ndp_registration *chos
     return NDP_LIKELY(status == NDP_OK) ? NDP_OK : kernel_failed(call, status);
 }
 
-static inline bool results_are(const ndp_call *call, ndp_array *const *given) {
-    for (int32_t i = 0; i < call->result_count; i++)
-        if (call->results[i].tag != NDP_TENSOR || call->results[i].as.tensor != given[i])
-            return false;
-    return true;
+/* After a kernel that may have set results of its own. */
+static inline ndp_status finish_results(const running_call *running, ndp_binding *bindings) {
+    const ndp_call *call = &running->call;
+    ndp_status status = NDP_OK;
+    if (!call->op->schema->plain_results)
+        status = prepare_results(running, bindings, NDP_PARAM_ALIAS);
+    if (status == NDP_OK) status = check_results(call, bindings);
+    return NDP_LIKELY(status == NDP_OK) ? NDP_OK : ndp_prefix_error(call->op, status, call->error);
 }
 
-/* For a call with something to check. The results are NDP_NONE, or all `given`. */
+/* For a call with something to check. The results are NDP_NONE. */
 static inline __attribute__((always_inline)) ndp_status run_bound(running_call *running,
                                                                   const ndp_registration *chosen,
-                                                                  ndp_array *const *given,
                                                                   ndp_binding *bindings) {
     ndp_call *call = &running->call;
     const ndp_schema *schema = call->op->schema;
     ndp_status status = ndp_check_arguments(schema, call->args, bindings, call->error);
-    if (status == NDP_OK && given) status = check_results(call, bindings);
     /* Layers and fallbacks get their results from the keys below, and an interpreter its own. */
-    if (status == NDP_OK && !given && !schema->plain_results &&
+    if (status == NDP_OK && !schema->plain_results &&
         (!chosen || (call->key <= NDP_KEY_META && chosen->op && !chosen->hosted)))
         status = prepare_results(running, bindings, NDP_PARAM_DECLARED | NDP_PARAM_ALIAS);
     if (NDP_UNLIKELY(status != NDP_OK)) return ndp_prefix_error(call->op, status, call->error);
@@ -175,61 +176,55 @@ static inline __attribute__((always_inline)) ndp_status run_bound(running_call *
     if (chosen) status = run_kernel(call, chosen);
     running->bindings = NULL;
     NDP_TRY(status);
-    if (given && results_are(call, given)) return NDP_OK; /* which were checked above */
-    if (!schema->plain_results) status = prepare_results(running, bindings, NDP_PARAM_ALIAS);
-    if (status == NDP_OK) status = check_results(call, bindings);
-    return NDP_LIKELY(status == NDP_OK) ? NDP_OK : ndp_prefix_error(call->op, status, call->error);
+    return finish_results(running, bindings);
 }
 
 NDP_COLD static ndp_status run_with_many_bindings(running_call *running,
-                                                  const ndp_registration *chosen,
-                                                  ndp_array *const *given) {
+                                                  const ndp_registration *chosen) {
     const ndp_call *call = &running->call;
     ndp_binding *bindings = malloc((size_t)call->op->schema->variable_count * sizeof *bindings);
     if (!bindings) return ndp_prefix_error(call->op, ndp_out_of_memory(call->error), call->error);
-    const ndp_status status = run_bound(running, chosen, given, bindings);
+    const ndp_status status = run_bound(running, chosen, bindings);
     free(bindings);
     return status;
 }
 
-static ndp_status run_checked(running_call *running, const ndp_registration *chosen,
-                              ndp_array *const *given) {
+static ndp_status run_with_checks(running_call *running, const ndp_registration *chosen) {
     if (NDP_UNLIKELY(running->call.op->schema->variable_count > NDP_FEW_BINDINGS))
-        return run_with_many_bindings(running, chosen, given);
+        return run_with_many_bindings(running, chosen);
     ndp_binding bindings[NDP_FEW_BINDINGS];
-    return run_bound(running, chosen, given, bindings);
+    return run_bound(running, chosen, bindings);
 }
 
-static inline __attribute__((always_inline)) ndp_status run(const ndp_op *op, const ndp_plan *plan,
-                                                            const ndp_value *args,
-                                                            ndp_value *results,
-                                                            ndp_array *const *given,
-                                                            ndp_error *error) {
-    const ndp_schema *schema = op->schema;
+static inline __attribute__((always_inline)) running_call start(const ndp_op *op,
+                                                                const ndp_plan *plan,
+                                                                const ndp_value *args,
+                                                                ndp_value *results,
+                                                                ndp_error *error) {
     const bool on_cpu = plan->device.device_type == kDLCPU;
-    running_call running = {.call = {.args = args,
-                                     .results = results,
-                                     .arg_count = schema->signature.arg_count,
-                                     .result_count = schema->signature.result_count,
-                                     .op = op,
-                                     .keys_below = plan->keys & NDP_KEYS_BELOW(plan->key),
-                                     .key = plan->key,
-                                     .device = plan->device,
-                                     .stream = on_cpu ? NULL : ndp_environment_stream(plan->device),
-                                     .error = error},
-                            .placeholders = plan->key == NDP_KEY_META || plan->has_placeholder};
-    if (!schema->checked_count && !schema->signature.result_count && plan->chosen)
-        return run_kernel(&running.call, plan->chosen);
-    for (int32_t i = 0; !given && i < schema->signature.result_count; i++)
-        results[i] = ndp_value_none();
-    const ndp_status status = run_checked(&running, plan->chosen, given);
-    if (NDP_UNLIKELY(status != NDP_OK)) ndp_drop_values(results, schema->signature.result_count);
-    return status;
+    return (running_call){.call = {.args = args,
+                                   .results = results,
+                                   .arg_count = op->schema->signature.arg_count,
+                                   .result_count = op->schema->signature.result_count,
+                                   .op = op,
+                                   .keys_below = plan->keys & NDP_KEYS_BELOW(plan->key),
+                                   .key = plan->key,
+                                   .device = plan->device,
+                                   .stream = on_cpu ? NULL : ndp_environment_stream(plan->device),
+                                   .error = error},
+                          .placeholders = plan->key == NDP_KEY_META || plan->has_placeholder};
 }
 
 ndp_status ndp_run(const ndp_op *op, const ndp_plan *plan, const ndp_value *args,
                    ndp_value *results, ndp_error *error) {
-    return run(op, plan, args, results, NULL, error);
+    const ndp_schema *schema = op->schema;
+    running_call running = start(op, plan, args, results, error);
+    if (!schema->checked_count && !schema->signature.result_count && plan->chosen)
+        return run_kernel(&running.call, plan->chosen);
+    for (int32_t i = 0; i < schema->signature.result_count; i++) results[i] = ndp_value_none();
+    const ndp_status status = run_with_checks(&running, plan->chosen);
+    if (NDP_UNLIKELY(status != NDP_OK)) ndp_drop_values(results, schema->signature.result_count);
+    return status;
 }
 
 /* ---- Entry points ---- */
@@ -295,31 +290,61 @@ static ndp_status check_output(const ndp_param *param, const ndp_array *output, 
                          ndp_device_text(device).text);
 }
 
-ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value *args,
-                             ndp_array *const *outputs, ndp_error *error) {
+/* What the kernel finds as a result when it starts. */
+static inline ndp_array *given_result(const ndp_checked_call *call, int32_t index) {
+    const ndp_param *param = &call->op->schema->signature.results[index];
+    return param->flags & NDP_PARAM_ALIAS ? call->args[param->source].as.tensor
+                                          : call->outputs[index];
+}
+
+ndp_status ndp_check_call(ndp_checked_call *call, ndp_key backend, ndp_error *error) {
+    const ndp_op *op = call->op;
     const ndp_signature *signature = &op->schema->signature;
-    ndp_value results[NDP_MAX_ARGS];
-    ndp_plan plan;
-    ndp_status status = complete_args(signature, &args, signature->arg_count, NULL, error);
+    ndp_status status = complete_args(signature, &call->args, signature->arg_count, NULL, error);
     if (status != NDP_OK) return ndp_prefix_error(op, status, error);
-    NDP_TRY(ndp_select(op, NDP_ROUTE_REDISPATCH, NDP_KEY_BIT(backend), args, &plan, error));
-    for (int32_t i = 0; i < signature->result_count; i++) {
-        status = check_output(&signature->results[i], outputs[i], plan.device, error);
-        if (status != NDP_OK) return ndp_prefix_error(op, status, error);
+    NDP_TRY(
+        ndp_select(op, NDP_ROUTE_REDISPATCH, NDP_KEY_BIT(backend), call->args, &call->plan, error));
+    status = ndp_check_arguments(op->schema, call->args, call->bindings, error);
+    for (int32_t i = 0; status == NDP_OK && i < signature->result_count; i++) {
+        const ndp_value output = ndp_value_tensor(call->outputs[i]);
+        status = check_output(&signature->results[i], call->outputs[i], call->plan.device, error);
+        if (status == NDP_OK && signature->results[i].constraint)
+            status = ndp_check_result(op->schema, i, &output, call->bindings, error);
     }
-    for (int32_t i = 0; i < signature->result_count; i++) {
-        const ndp_param *param = &signature->results[i];
-        ndp_array *array =
-            param->flags & NDP_PARAM_ALIAS ? args[param->source].as.tensor : outputs[i];
-        results[i] = ndp_value_tensor(array->flags & NDP_F_LOAN ? array : ndp_retain(array));
-    }
-    NDP_TRY(run(op, &plan, args, results, outputs, error));
-    /* A kernel may have put a tensor of its own in place of the one that it was given. */
-    for (int32_t i = 0; status == NDP_OK && i < signature->result_count; i++)
-        if (results[i].as.tensor != outputs[i])
-            status = ndp_copy(outputs[i], results[i].as.tensor, 0, error);
-    ndp_drop_values(results, signature->result_count);
     return status == NDP_OK ? NDP_OK : ndp_prefix_error(op, status, error);
+}
+
+/* For a kernel that has put a tensor of its own in place of one that it was given. */
+static __attribute__((noinline)) ndp_status copy_results(const running_call *running,
+                                                         const ndp_checked_call *call) {
+    NDP_TRY(finish_results(running, call->bindings));
+    for (int32_t i = 0; i < running->call.result_count; i++) {
+        const ndp_array *result = running->call.results[i].as.tensor;
+        const ndp_status status = result == call->outputs[i]
+                                      ? NDP_OK
+                                      : ndp_copy(call->outputs[i], result, 0, running->call.error);
+        if (status != NDP_OK) return ndp_prefix_error(call->op, status, running->call.error);
+    }
+    return NDP_OK;
+}
+
+ndp_status ndp_run_checked(const ndp_checked_call *call, ndp_error *error) {
+    ndp_value results[NDP_MAX_ARGS];
+    running_call running = start(call->op, &call->plan, call->args, results, error);
+    const int32_t count = running.call.result_count;
+    bool held = false, replaced = false;
+    for (int32_t i = 0; i < count; i++) {
+        ndp_array *array = given_result(call, i);
+        if (NDP_UNLIKELY(!(array->flags & NDP_F_LOAN))) held = ndp_retain(array);
+        results[i] = ndp_value_tensor(array);
+    }
+    running.bindings = call->bindings;
+    ndp_status status = run_kernel(&running.call, call->plan.chosen);
+    for (int32_t i = 0; i < count; i++)
+        replaced |= results[i].tag != NDP_TENSOR || results[i].as.tensor != call->outputs[i];
+    if (NDP_UNLIKELY(replaced) && status == NDP_OK) status = copy_results(&running, call);
+    if (NDP_UNLIKELY(held || replaced)) ndp_drop_values(results, count);
+    return status;
 }
 
 static inline const ndp_kernel *typed_kernel(const ndp_op *op, const ndp_plan *plan,

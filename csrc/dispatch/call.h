@@ -28,12 +28,23 @@ ndp_status ndp_dispatch(const ndp_op *op, ndp_route route, ndp_keyset keys, cons
                         int32_t arg_count, ndp_value *results, int32_t result_count,
                         ndp_error *error);
 
-/* Runs the backend kernel, and no layer, with its results in the caller's memory: one writable,
-   contiguous array or loan for each, all of which the schema must declare. That for a written
-   argument is the argument itself, or gets a copy of it. Every check is made. `args` holds every
-   argument; `error` is not NULL. */
-ndp_status ndp_dispatch_into(const ndp_op *op, ndp_key backend, const ndp_value *args,
-                             ndp_array *const *outputs, ndp_error *error);
+/* A call of the backend kernel, and of no layer, with its results in the caller's memory. */
+typedef struct ndp_checked_call {
+    const ndp_op *op;
+    const ndp_value *args; /* every argument */
+    /* One writable, contiguous array or loan for each result, all of which the schema must declare.
+       That for a written argument is the argument itself, or gets a copy of it. */
+    ndp_array *const *outputs;
+    struct ndp_binding *bindings; /* room for the schema's variables */
+    ndp_plan plan;
+} ndp_checked_call;
+
+/* Makes every check, and fills in the bindings and the plan. `error` is not NULL. */
+ndp_status ndp_check_call(ndp_checked_call *call, ndp_key backend, ndp_error *error);
+
+/* Runs a call that has passed, any number of times. Only its tensors' streams and addresses may
+   change in between, and the addresses must stay as well aligned as the checks ask. */
+ndp_status ndp_run_checked(const ndp_checked_call *call, ndp_error *error);
 
 /* See ndp_op_resolve in <ndport/ops.h>. */
 const ndp_kernel *ndp_resolve(const ndp_op *op, ndp_route route, ndp_keyset keys,

@@ -1,6 +1,7 @@
 /* Running a kernel on result memory that the caller provides, as a compiler's runtime does. */
 #include "check.h"
 #include "dispatch/call.h"
+#include "dispatch/shapes.h"
 #include "ndport/kernel.h"
 
 static ndp_error error;
@@ -35,8 +36,10 @@ static ndp_status run(const char *name, int64_t length, int64_t stride, uint32_t
     CHECK_OK(ndp_loan_describe(&y, &out, flags, &error));
     memset(output, 0, sizeof output);
     const ndp_value arg = ndp_value_tensor(&x.array);
-    const ndp_status status =
-        ndp_dispatch_into(ndp_find_op(name), NDP_KEY_CPU, &arg, (ndp_array *[]){&y.array}, &error);
+    ndp_binding bindings[2];
+    ndp_checked_call call = {ndp_find_op(name), &arg, (ndp_array *[]){&y.array}, bindings, {0}};
+    ndp_status status = ndp_check_call(&call, NDP_KEY_CPU, &error);
+    if (status == NDP_OK) status = ndp_run_checked(&call, &error);
     ndp_loan_end(&x);
     ndp_loan_end(&y);
     return status;

@@ -1,6 +1,7 @@
 """Other libraries' device arrays, built by hand. Each holds int32 elements along one axis."""
 
 import ctypes
+import types
 from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, c_int, c_int32, c_int64, c_void_p, py_object
 
 import numpy as np
@@ -95,6 +96,8 @@ class ArrayImpl(Producer):
 
     __module__ = "jaxlib.stand_in"
     dtype = np.dtype("int32")
+    sharding = types.SimpleNamespace(device_set={"its GPU"})
+    committed = False
 
     def is_deleted(self):
         return False

@@ -102,3 +102,14 @@ def test_an_eager_call_keeps_the_callers_type(make):
         result = flip(x)
     assert type(result) is type(x)
     assert computed(result).tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
+def test_jit_works_or_names_the_version_that_it_needs():
+    with nd.Library("any_version") as library:
+        same = library.define("same(Tensor{T [n]} x) -> Tensor{T [n]}")
+        library.impl("same", "CPU", lambda x: x)
+        if jax.__version_info__ >= (0, 6, 2):
+            assert jax.jit(same)(jnp.arange(2)).tolist() == [0, 1]
+            return
+        with pytest.raises(RuntimeError, match=f"needs JAX 0.6.2 or newer.*{jax.__version__}"):
+            jax.jit(same)(jnp.arange(2))

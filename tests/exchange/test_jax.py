@@ -9,6 +9,7 @@ import torch
 import ndport as nd
 from dlpack_structs import capsule_name
 from dtype_names import WHOLE_BYTE, numpy_dtype, sample
+from jax_versions import enable_x64
 
 WIDE = ["int64", "uint64", "float64", "complex128"]
 
@@ -20,7 +21,7 @@ def aligned(array):
 @pytest.mark.parametrize("name", WHOLE_BYTE)
 def test_every_dtype_is_shared_both_ways(name):
     array = aligned(sample(name))
-    with jax.enable_x64(name in WIDE):
+    with enable_x64(name in WIDE):
         theirs = nd.convert(array, "jax", copy=False)
         back = nd.convert(theirs, "numpy", copy=False)
     assert (theirs.dtype, theirs.unsafe_buffer_pointer()) == (array.dtype, array.ctypes.data)
@@ -85,10 +86,29 @@ def test_what_jax_cannot_share_is_copied(view):
 )
 def test_dense_layouts_are_shared_and_compute_rightly(view):
     array = view(aligned(np.arange(24, dtype="f4").reshape(2, 3, 4)))
+    if jax.__version_info__ < (0, 8) and not array.flags.c_contiguous:
+        with pytest.raises(nd.CopyRequiredError, match="misreads an array that is not in C order"):
+            nd.convert(array, "jax", copy=False)
+        return
     theirs = nd.convert(array, "jax", copy=False)
     assert theirs.unsafe_buffer_pointer() == array.ctypes.data or not array.size
     assert jax.jit(lambda x: x + 1)(theirs).tolist() == (array + 1).tolist()
     assert nd.from_dlpack(theirs).tolist() == array.tolist()
+
+
+def test_a_copy_is_in_c_order_and_uncommitted():
+    array = aligned(np.arange(6, dtype="f4").reshape(2, 3)).T
+    for theirs in nd.convert(array, "jax", copy=True), nd.convert(array, "jax", dtype="float16"):
+        assert (theirs + 0).tolist() == array.tolist()
+        assert (nd.from_dlpack(theirs).strides, theirs.committed) == ((2, 1), False)
+
+
+def test_a_constant_that_jax_has_wrapped_is_read():
+    def f(x):
+        assert nd.convert(jax.lax.stop_gradient(x), "numpy").tolist() == [1, 1]
+        return x.sum()
+
+    jax.grad(f)(np.ones(2, "f4"))
 
 
 def test_read_only_memory_is_shared_with_jax():
@@ -145,10 +165,7 @@ def test_targets_by_example_and_by_type():
     [
         ("pass", 0),
         ("os.environ['NDPORT_SAFE_READERS'] = '1'", 1),
-        (
-            "made = jax.numpy.ones(7); public = lambda x: made; del jax._src.xla_bridge.get_backend",
-            1,
-        ),
+        ("del jax._src.lib._jax.array_result_handler", 1),
     ],
 )
 def test_jaxlib_is_called_directly_only_if_that_proves_itself(run_python, prelude, public_calls):

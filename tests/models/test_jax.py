@@ -2,6 +2,7 @@
 
 import re
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -12,6 +13,7 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ndport as nd
+from jax_versions import enable_x64
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 X = np.array([0.5, -1.0, 2.0], np.float32)
@@ -19,6 +21,7 @@ DTYPES = [
     dtype.name
     for dtype in vars(nd).values()
     if isinstance(dtype, nd.DType) and dtype.bits >= 8 and hasattr(jnp, dtype.name)
+    if "complex32" not in dtype.name  # which jax.ffi has no code for
 ]
 
 
@@ -51,7 +54,7 @@ def test_grad(scale, wrap):
 
 
 def test_first_and_second_derivatives(product, exp):
-    with jax.enable_x64():
+    with enable_x64():
         x = jnp.asarray(X, jnp.float64)
         check_grads(jax.jit(lambda x, y: exp(product(x, y, k=0.5))), (x, x + 1), 2, ["rev"])
 
@@ -122,7 +125,7 @@ def test_every_dtype_keeps_its_meaning(define):
     )
     assert len(DTYPES) == 23
     arrays = [np.array([1, 2]).astype(jnp.dtype(name)) for name in DTYPES]
-    with jax.enable_x64():
+    with enable_x64():
         jax.jit(op)(arrays).block_until_ready()
     assert [(x.dtype, x.tobytes()) for x in received] == [(x.dtype, x.tobytes()) for x in arrays]
 
@@ -153,6 +156,54 @@ def test_a_redefined_operator_leaves_programs_their_kernel():
         library.impl("f", "CPU", kernel)
         programs.append(jax.jit(op).lower(X).compile())
     assert_array_equal([program(X) for program in programs], [-X, X * X])
+
+
+def test_each_call_has_its_own_shapes_and_values(seen):
+    """There are more kinds than the handler keeps, so some take each other's place."""
+    kinds = [(n, k) for n in range(12) for k in range(8)]
+    f = jax.jit(lambda x: jnp.hstack([seen.scale(x[:n], k) for n, k in kinds]))
+
+    def check(start):
+        x = np.arange(start, start + 12, dtype=np.float32)
+        assert_array_equal(f(x), np.hstack([k * x[:n] for n, k in kinds]))
+
+    check(0)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(check, range(40)))
+
+
+def test_a_compiled_program_runs_the_kernel_that_is_registered_now(seen):
+    f = jax.jit(seen.scale)
+    assert_array_equal([f(X), f(X)], [2 * X] * 2)
+    with pytest.warns(UserWarning, match="overrid"):
+        (library := nd.Library("seen")).impl("scale", "CPU", lambda x, k: x)
+    with library:
+        assert_array_equal(f(X), X)
+    assert_array_equal(f(X), 2 * X)
+
+
+def test_a_call_that_has_passed_does_not_let_another_through(seen):
+    name = re.search(r"seen::scale#\w+", jax.jit(seen.scale).lower(X).as_text())[0]
+    attributes = {"operator": name, "arguments": record(TENSOR) + record(FLOAT)}
+    for wrong, message in (X[:2], "has shape"), (X.astype(np.int32), "has dtype"):
+        assert_array_equal(jax.ffi.ffi_call("ndport_call", X)(X, **attributes), 0 * X)
+        with pytest.raises(Exception, match=f"the result {message}"):
+            jax.ffi.ffi_call("ndport_call", wrong)(X, **attributes).block_until_ready()
+
+
+@pytest.mark.extended
+def test_there_may_be_more_operators_than_handlers(define):
+    ops = [
+        define(f"f{k}(Tensor{{T [n]}} x) -> Tensor{{T [n]}}", lambda x, k=k: x + k)
+        for k in range(300)
+    ]
+    assert_array_equal(jax.jit(lambda x: [op(x) for op in ops])(X), [X + k for k in range(300)])
+
+
+def test_xla_flushes_subnormals_as_the_manual_says(seen):
+    x = jnp.array([1e-30], jnp.float32)
+    assert seen.scale(x, 1e-10).item() > 0
+    assert jax.jit(lambda x: seen.scale(x, 1e-10))(x).item() == 0
 
 
 def test_errors_reach_the_caller(seen, define):

@@ -1,17 +1,23 @@
 """Our declarations of XLA's foreign function interface, held against the header in jaxlib."""
 
+import ctypes
 import subprocess
 from pathlib import Path
 
 import jax
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from ndport import _core
+from ndport._build import build
 
+ROOT = Path(__file__).parents[2]
+HEADER = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text()
+
+EXTENSION = "InternalExtension" if "XLA_FFI_InternalExtension" in HEADER else "Extension_Base"
 HEAD = "head.size=struct_size head.extensions=extension_start"
 # Our struct, XLA's, and the fields that are the same.
 STRUCTS = [
-    ("extension", "Extension_Base", "size=struct_size type=type next=next"),
+    ("extension", EXTENSION, "size=struct_size type=type next=next"),
     ("version", "Api_Version", f"{HEAD} major=major_version minor=minor_version"),
     ("metadata", "Metadata", "size=struct_size version=api_version traits=traits"),
     ("metadata_request", "Metadata_Extension", "extension=extension_base metadata=metadata"),
@@ -47,7 +53,7 @@ COMPARISON = r"""
 #define SAME_DTYPE(name, theirs, value) SAME_VALUE(name, DataType_##theirs, value)
 NDP_XLA_CONSTANTS(SAME_VALUE)
 NDP_XLA_DTYPES(SAME_DTYPE)
-_Static_assert(NDP_XLA_MAJOR == XLA_FFI_API_MAJOR && NDP_XLA_MINOR <= XLA_FFI_API_MINOR, "version");
+_Static_assert(NDP_XLA_MAJOR == XLA_FFI_API_MAJOR, "version");
 """ + "".join(
     f"SAME_FIELD({ours}, {theirs}, {pair.replace('=', ', ')})\n"
     for ours, theirs, fields in STRUCTS
@@ -70,3 +76,27 @@ def test_every_field_and_value_is_xlas():
 )
 def test_the_comparison_finds_a_wrong_declaration(wrong):
     assert "static assertion failed" in complaints(COMPARISON + wrong)
+
+
+ASKING = """
+#include <xla/ffi/api/c_api.h>
+
+__attribute__((visibility("default"))) int declared(XLA_FFI_Handler *handler, int minor) {
+    XLA_FFI_Api api = {.api_version.minor_version = minor};
+    XLA_FFI_Metadata metadata = {0};
+    XLA_FFI_Metadata_Extension request = {{0, XLA_FFI_Extension_Metadata, 0}, &metadata};
+    XLA_FFI_CallFrame frame = {.extension_start = &request.extension_base};
+    frame.api = minor > 1 ? &api : 0;
+    handler(&frame);
+    return metadata.api_version.minor_version;
+}
+"""
+
+
+def test_the_handler_declares_xlas_own_version_up_to_the_newest_that_it_knows():
+    declared = ctypes.CDLL(str(build(ASKING, "c", ["-isystem", jax.ffi.include_dir()]))).declared
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address_in = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    for capsule in _core._xla_handlers().values():
+        handler = ctypes.c_void_p(address_in(capsule, None))
+        assert [declared(handler, minor) for minor in (1, 3, 5, 9)] == [1, 3, 5, 5]

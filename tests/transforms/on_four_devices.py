@@ -2,9 +2,11 @@
 
 import functools
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ndport as nd
+from jax_versions import set_mesh
 from transforms import table
 from transforms.table import KINDS, W, X, calls, define
 
@@ -104,7 +107,7 @@ def automatic_axes():
 
 
 def explicit_axes():
-    with jax.set_mesh(mesh := mesh_of(AxisType.Explicit)):
+    with set_mesh(mesh := mesh_of(AxisType.Explicit)):
         each_shard_runs_alone(mesh)
         the_rest_is_gathered(mesh)
         x = put(X, mesh, "i")
@@ -127,7 +130,9 @@ def manual_axes():
     run(forward(by_hand(kind("pack").ours, mesh=mesh)), forward(table.mix), put(X, mesh, "i"), W)
     square = mesh_of(AxisType.Auto, (2, 2))
     partly = by_hand(ours, mesh=square, axis_names={"i"})
-    run(with_gradients(partly), with_gradients(theirs), put(X, square, ("i", "j")), W, False)
+    refused = pytest.raises(NotImplementedError, match="some of a mesh's axes")
+    with nullcontext() if getattr(jax.config, "jax_use_shardy_partitioner", True) else refused:
+        run(with_gradients(partly), with_gradients(theirs), put(X, square, ("i", "j")), W, False)
     run(with_gradients(jax.pmap(ours, in_axes=(0, None))), with_gradients(theirs), X, W, False)
 
 
@@ -148,7 +153,7 @@ def whole_table(axis_type):
                 transform = with_gradients
             ours, theirs = transform(kind(name).ours), transform(kind(name).theirs)
             local = name != "dependent" and title not in ("grad", "vjp", "jacrev")
-            with jax.set_mesh(mesh):
+            with set_mesh(mesh):
                 run(ours, theirs, x, put(W, mesh), local)
                 pairs = zip(
                     *(jax.tree.leaves(f(x, put(W, mesh))) for f in (ours, theirs)), strict=True
@@ -184,6 +189,13 @@ def eager_calls_agree_with_jit():
         assert_allclose(eager, table.mix(X, W), rtol=1e-5)
     with jax.default_device(second):
         assert placed(op(loose, w)) == placed(jax.jit(op)(loose, w))
+    for axis_type in AxisType.Auto, AxisType.Explicit:
+        with set_mesh(mesh_of(axis_type)):
+            assert placed(op(loose, w)) == placed(jax.jit(op)(loose, w))
+            shift = jax.shard_map(lambda x: x + op(w, w), in_specs=P("i"), out_specs=P("i"))
+            for f in shift, jax.jit(shift):
+                y = f(put(X, mesh_of(axis_type), "i"))
+                assert_allclose(y, X + table.mix(W, W), rtol=1e-5)
     with pytest.raises(ValueError, match="incompatible devices"):
         op(jax.device_put(X, second), jax.device_put(W, jax.devices()[2]))
     sharded = put(X, mesh, "i")
@@ -217,7 +229,7 @@ def convert_follows_the_example():
             assert_array_equal(result, X)
         assert placed(nd.convert(like, "jax", dtype="float16")) == placed(like)
         for copy in None, False:
-            if copy is None or len(like.devices()) == 1:
+            if copy is None or (len(like.devices()) == 1 and jax.__version_info__ >= (0, 8)):
                 permuted = nd.convert(nd.asarray(X.T.copy(), align=64).T, like, copy=copy)
                 assert_array_equal(permuted + 0, X)
                 assert placed(permuted) == (*placed(like)[:2], like.committed or copy is False)

@@ -24,7 +24,7 @@ def test_placement(run_python):
 def test_sharded_calls_with_the_older_partitioner(run_python):
     if jax.__version_info__ >= (0, 11):
         pytest.skip("this JAX may have only Shardy")
-    run_python(CODE.format("automatic_axes()"), JAX_USE_SHARDY_PARTITIONER="0")
+    run_python(CODE.format("sharded_calls()"), JAX_USE_SHARDY_PARTITIONER="0")
 
 
 @pytest.mark.extended

@@ -4,6 +4,7 @@ import gc
 from pathlib import Path
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ndport as nd
+from jax_versions import enable_x64
 from transforms import table
 from transforms.table import KINDS, PACK, W, X, calls, define, mix, mix_backward, mix_jvp
 
@@ -61,7 +63,7 @@ def test_each_pair_of_transforms_outside_jit(outer, name):
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 @pytest.mark.parametrize("name", table.kinds_with_quick("nested"))
 def test_check_grads_to_order_2_in_both_modes(name, wrap):
-    with jax.enable_x64():
+    with enable_x64():
         check_grads(wrap(kind(name).ours), (jnp.asarray(X, float), jnp.asarray(W, float)), 2)
 
 
@@ -134,11 +136,8 @@ def test_repeating_an_eager_transform_compiles_and_keeps_nothing(name):
 
     objects_after(1)
     jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        before = objects_after(2)
-        assert objects_after(20) - before < 20
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    before = objects_after(2)
+    assert objects_after(20) - before < 20
     assert not compiles
 
 
@@ -271,6 +270,8 @@ def test_a_symbolic_size_may_be_an_argument_and_is_checked_when_it_is_known():
     assert exported.call(W, -W).tolist() == [0, 0, 0, 2, 2]
     with pytest.raises(Exception, match=r"y has shape \(2,\)"):
         exported.call(W, W[:2]).block_until_ready()
+    with pytest.raises(TypeError, match="y has dtype int32"):
+        jax.export.export(jax.jit(lambda x, y: op(x, y.astype(jnp.int32), 1)))(*shapes)
 
 
 @pytest.mark.extended
@@ -302,6 +303,52 @@ def test_numpy_cotangents_of_any_layout():
         assert_allclose(pull_back(cotangent)[0], X * cotangent)
 
 
+@pytest.mark.parametrize("y", [X.astype(float), np.asfortranarray(X), X[::-1]])
+def test_numpy_arguments_of_any_layout_and_width(y):
+    op, x = kind("nested").op, jnp.asarray(X)
+    for result in op(x, y), jax.jit(lambda x: op(x, y))(x):
+        assert_array_equal(result, X * y.astype(np.float32), strict=True)
+
+
+def test_a_numpy_argument_is_narrowed_only_if_it_must_be_and_its_values_fit():
+    def itemsize(x, y):
+        if y[0] < 0:
+            raise TypeError("negative")
+        return x * y.dtype.itemsize
+
+    loose, strict = (
+        define(f"f(Tensor{{T [n]}} x, Tensor{y} y) -> Tensor{{T [n]}}", itemsize)
+        for y in ("", "{T}")
+    )
+    x = jnp.ones(1, jnp.int32)
+    assert [op(x, np.array([1])).item() for op in (loose, strict)] == [8, 4]
+    with pytest.raises(OverflowError):
+        strict(x, np.array([2**40]))
+    calls.clear()
+    with pytest.raises(TypeError, match="negative"):
+        loose(x, np.array([-1]))
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: kind("pack").op(x, W),
+        lambda x: kind("nested").op(x, np.asfortranarray(X)),
+        lambda x: kind("written").op(x, W),
+        lambda x: nd.convert(x, "numpy", copy=True),
+        lambda x: nd.convert(x, "jax", dtype="float16"),
+    ],
+    ids=["call", "retried call", "written", "copy", "cast"],
+)
+def test_an_argument_can_be_donated_at_once(use):
+    x = jnp.asarray(X) + 1
+    address, result = x.unsafe_buffer_pointer(), jax.block_until_ready(use(x))
+    before = result.tolist()
+    assert jax.jit(jnp.negative, donate_argnums=0)(x).unsafe_buffer_pointer() == address
+    assert result.tolist() == before
+
+
 def test_python_scalars():
     op = define(
         "f(Tensor{T []} k, Tensor{T [*s]} x) -> Tensor{T [*s]}",
@@ -319,6 +366,7 @@ def test_python_scalars():
 
 
 def test_a_layout_that_jax_imported():
+    pytest.importorskip("jax", "0.8")
     x = nd.convert(nd.asarray(X.T.copy(), align=64).T, "jax", copy=False)
     assert nd.from_dlpack(x).strides == (1, 4)
     assert_array_equal(kind("nested").op(x, x), X * X)

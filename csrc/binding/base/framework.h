@@ -83,6 +83,10 @@ struct ndpy_framework {
     uint32_t accepts;
     uint16_t alignment, device_alignment; /* in bytes, or 0 */
 
+    /* Set if it prefers C order, in which copies for it are then made. Tells whether it can share
+       a dense array in another order. */
+    bool (*shares_permuted)(void);
+
     /* On a device, it overwrites an array that the program donates, even one on imported memory,
        and fails if an export of that array is still held. */
     bool donates;

@@ -40,6 +40,7 @@ cdef extern from "binding/base/framework.h":
         uint32_t accepts
         uint16_t alignment
         uint16_t device_alignment
+        c_bool (*shares_permuted)() noexcept
         bint donates
         const DLPackExchangeAPI *table
         int (*current_stream)(const ndpy_framework *, DLDevice, void **) except -1

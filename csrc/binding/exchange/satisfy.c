@@ -32,6 +32,9 @@ static const char *target_obstacle(const ndp_array *array, const ndpy_framework 
         return "%s cannot share strides with gaps, repeats or reversals";
     if ((lacks & NDPY_ACCEPTS_NEGATIVE_STRIDES) && ndp_has_negative_stride(array))
         return "%s cannot take a negative stride";
+    if (NDP_UNLIKELY(target->shares_permuted) && !ndp_is_contiguous(array, 'C') &&
+        !target->shares_permuted())
+        return "this version of %s misreads an array that is not in C order";
     if (target->alignment) {
         const bool on_host = ndp_device_has(array->tensor.device, NDP_HOST_READABLE);
         if (!ndp_is_aligned(array, on_host ? target->alignment : target->device_alignment))
@@ -143,7 +146,8 @@ static int copy_with_engine(ndp_loan *loan, const ndpy_needs *needs) {
         return -1;
     }
     spec.flags = copy_is_padded(source, needs, spec.dtype) ? NDP_F_PADDED : 0;
-    ndpy_copy_order(source, needs->order, dim_order);
+    ndpy_copy_order(source, !needs->order && needs->target->shares_permuted ? 'C' : needs->order,
+                    dim_order);
     ndp_array *copy;
     if (ndpy_duplicate(source, &spec, NDP_COPY_CHECK_RANGE, &copy) < 0) return -1;
     ndpy_capsule_commit(loan);

@@ -5,6 +5,6 @@ static void negate(ndp::View<const float, 1> x, ndp::View<float, 1> y) {
 }
 
 NDP_LIBRARY(negate_kernels, lib) {
-    ndp_def(lib, "negate(Tensor{float32 [n]} x) -> Tensor{float32 [n]}");
+    ndp_def(lib, "negate(Tensor{float32 [n]} x) -> Tensor{float32 [n]} where n: independent");
     ndp::impl(lib, "negate", NDP_KEY_CPU, negate);
 }

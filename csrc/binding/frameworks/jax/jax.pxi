@@ -25,6 +25,12 @@ cdef dict jax_keywords(x, PyObject *stream):
     return stream_keywords(x, NULL, NULL) if keywords.get("stream") == -1 else keywords
 
 
+cdef int check_jax_float8(DLDataType dtype) except -1:
+    if dtype.bits == 8 and ndp_dtype_kind(dtype) == NDP_KIND_FLOAT:
+        hooks_of(&jax_framework).require_float8(dtype_name(dtype))
+    return 0
+
+
 cdef public int ndpy_read_jax_export(x, unsigned mode, PyObject *stream,
                                      ndp_loan *loan) except -1:
     cdef DLDataType dtype
@@ -34,6 +40,7 @@ cdef public int ndpy_read_jax_export(x, unsigned mode, PyObject *stream,
         raise BufferError(f"JAX's dtype {x.dtype} has no DLPack form; use astype() first")
     if dtype.bits < 8 and dtype.code <= kDLUInt:
         return NDPY_UNRESOLVED
+    check_jax_float8(dtype)
     if len(x.sharding.device_set) > 1:
         # An exchange may share any one replica. A call must run where all of them are.
         if not (x.is_fully_replicated and mode & (NDPY_CAPSULES | NDPY_VALUES)):
@@ -50,7 +57,14 @@ cdef int read_tracer(x, ndp_loan *loan, unsigned mode, PyObject *stream,
     return NDPY_TRACED
 
 
+cdef int read_literal(x, ndp_loan *loan, unsigned mode, PyObject *stream,
+                      const ndpy_reader *reader) except -1:
+    return NDPY_UNRESOLVED
+
+
 cdef object why_jax_unresolved(x):
+    if not hasattr(x, "sharding"):
+        return "it is a constant that JAX has wrapped", "jax.numpy.asarray(x)"
     if (count := len(x.sharding.device_set)) > 1:
         return f"it is sharded over {count} devices, and must be gathered", "nd.asarray(x)"
     return "JAX cannot export 4-bit integers", "numpy.array(x)"
@@ -66,6 +80,7 @@ cdef int check_jax_dtype(const ndpy_framework *framework, DLDataType dtype) exce
     if (dtype.lanes > 1 or dtype.bits == 6 or kind == NDP_KIND_OPAQUE
             or kind == NDP_KIND_COMPLEX and dtype.bits < 64):
         refuse_dtype(framework, dtype)
+    check_jax_float8(dtype)
     if dtype.bits == (128 if kind == NDP_KIND_COMPLEX else 64):
         import jax
         if not jax.config.jax_enable_x64:
@@ -76,8 +91,12 @@ cdef int check_jax_dtype(const ndpy_framework *framework, DLDataType dtype) exce
     return 0
 
 
-cdef object write_jax_beside(ndp_loan *loan, like):
-    """`like` is None, or for a loan in C order a committed array on one device."""
+cdef c_bool jax_shares_permuted() noexcept:
+    return hooks_of(&jax_framework).imports_strides()
+
+
+cdef object write_jax_to(ndp_loan *loan, sharding):
+    """`sharding` is None, or for a loan in C order one on whose devices to commit it."""
     hooks = hooks_of(&jax_framework)
     cdef bint in_c_order = ndp_is_contiguous(&loan.array, b"C")
     # JAX asks for a legacy capsule, and never writes.
@@ -87,15 +106,16 @@ cdef object write_jax_beside(ndp_loan *loan, like):
         return hooks.write_permuted(array)
     if ndp_device_equal(loan.array.tensor.device, NDP_CPU) and loan.array.tensor.dtype.bits >= 8:
         if (writer := hooks.host_writer()) is not None:
-            return writer(ndpy_export_capsule(array.array, False, False), like)
-    return hooks.write(array) if like is None else hooks.place_result(hooks.write(array), like)
+            return writer(ndpy_export_capsule(array.array, False, False), sharding)
+    return hooks.place_result(hooks.write(array), sharding)
 
 
 cdef object write_jax(const ndpy_framework *framework, ndp_loan *loan):
-    return write_jax_beside(loan, None)
+    return write_jax_to(loan, None)
 
 
-cdef object committed_argument(const ndpy_slot *slot, const char *op_name):
+cdef object sharding_for_results(const ndpy_slot *slot, const char *op_name):
+    """As under jit: a committed argument's, or that of jax.set_mesh, or else None."""
     like = None
     while slot:
         x = <object>slot.object
@@ -105,28 +125,27 @@ cdef object committed_argument(const ndpy_slot *slot, const char *op_name):
             elif x.sharding is not like.sharding and x.sharding != like.sharding:
                 hooks_of(&jax_framework).require_same_device(op_name.decode(), like, x)
         slot = slot.next
-    return like
+    return hooks_of(&jax_framework).context_sharding() if like is None else like.sharding
 
 
 cdef object place_jax_result(result, const ndpy_slot *slots, const char *op_name):
-    """As under jit: beside a committed argument, and else uncommitted."""
     cdef ndp_loan loan
     cdef ndpy_needs needs
     if type(result) is list:
         return [place_jax_result(item, slots, op_name) for item in result]
     if type(result) is not NDArray or (<NDArray>result).array.flags & NDP_F_PLACEHOLDER:
         return result
-    like = committed_argument(slots, op_name)
+    sharding = sharding_for_results(slots, op_name)
     memset(&needs, 0, sizeof(needs))
     needs.target = &jax_framework
     needs.order = b"C"
     if (<NDArray>result).array.tensor.device.device_type != kDLCPU:
         result = ndpy_exchange(result, "the result", &needs)
-        return result if like is None else hooks_of(&jax_framework).place_result(result, like)
+        return hooks_of(&jax_framework).place_result(result, sharding)
     ndpy_snapshot(result, &loan)
     try:
         ndpy_satisfy(&loan, &needs, NULL)
-        return write_jax_beside(&loan, like)
+        return write_jax_to(&loan, sharding)
     finally:
         ndpy_loan_end(&loan)
 
@@ -134,7 +153,7 @@ cdef object place_jax_result(result, const ndpy_slot *slots, const char *op_name
 cdef object place_jax(x, source, like, c_bool may_copy):
     if isinstance(like, (str, type)):
         like = source
-        if like is x or framework_of(like) != &jax_framework:
+        if like is x or framework_of(like) != &jax_framework or not hasattr(like, "sharding"):
             return x
     return hooks_of(&jax_framework).place_like(x, like, may_copy)
 
@@ -142,6 +161,7 @@ cdef object place_jax(x, source, like, c_bool may_copy):
 cdef ndpy_framework jax_framework
 cdef ndpy_reader jax_reader = ndpy_reader(&jax_framework, ndpy_read_jax, NDPY_IMMUTABLE, 0)
 cdef ndpy_reader tracer_reader = ndpy_reader(&jax_framework, read_tracer, NDPY_IMMUTABLE, 0)
+cdef ndpy_reader literal_reader = ndpy_reader(&jax_framework, read_literal, NDPY_IMMUTABLE, 0)
 
 
 cdef int jax_claims(const ndpy_framework *framework, cls, ndpy_reader **out) except -1:
@@ -150,6 +170,9 @@ cdef int jax_claims(const ndpy_framework *framework, cls, ndpy_reader **out) exc
     elif (cls is loaded("jax", "Array")
           or cls.__name__ == "ArrayImpl" and cls.__module__.startswith("jaxlib.")):
         out[0] = &jax_reader
+    elif (cls.__name__ == "TypedNdArray" and "jax" in sys.modules
+          and hooks_of(&jax_framework).is_literal_type(cls)):
+        out[0] = &literal_reader
     return 0
 
 
@@ -169,6 +192,7 @@ jax_framework.check_dtype = check_jax_dtype
 jax_framework.accepts = NDPY_ACCEPTS_READONLY | NDPY_ACCEPTS_DEVICES
 jax_framework.alignment = 64
 jax_framework.device_alignment = 16
+jax_framework.shares_permuted = jax_shares_permuted
 jax_framework.donates = True
 jax_framework.parse_device = parse_jax_device
 jax_framework.axes = axes_from_hooks

@@ -5,7 +5,10 @@ cdef extern from "binding/frameworks/jax/xla_handler.h":
         pass
     void *ndp_xla_cpu_handler(ndp_xla_frame *frame)
     void *ndp_xla_cuda_handler(ndp_xla_frame *frame)
-    ndp_status ndp_xla_publish(const char *name, const ndp_op *op, ndp_error *error)
+    ctypedef struct ndp_xla_handler:
+        pass
+    ndp_status ndp_xla_publish(const char *name, const ndp_op *op, ndp_xla_handler **out,
+                               ndp_error *error)
     uint64_t ndp_xla_missed_layers(const ndp_op *op)
 
 
@@ -16,8 +19,11 @@ def _xla_handlers():
 
 
 def _xla_publish(bytes name not None, Operator op not None):
+    """Gives the handlers for calls of this name alone."""
     cdef ndp_error error
-    check(ndp_xla_publish(name, op.state.op, &error), &error)
+    cdef ndp_xla_handler *own
+    check(ndp_xla_publish(name, op.state.op, &own, &error), &error)
+    return _xla_handlers() | {"cpu": PyCapsule_New(<void *>own, NULL, NULL)}
 
 
 def _xla_missed_layers(Operator op not None):

@@ -6,9 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The oldest that has all of this. A handler that declares a version newer than jaxlib's stops
-   JAX's backend from starting. */
-enum { NDP_XLA_MAJOR = 0, NDP_XLA_MINOR = 1 };
+/* The newest version that these have been held against. They are the same in all since 0.1. */
+enum { NDP_XLA_MAJOR = 0, NDP_XLA_MINOR = 5 };
 
 /* X(our name, XLA's name, value). */
 #define NDP_XLA_CONSTANTS(X)                                                                       \

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec
 
 from ndport._core import (
     CopyRequiredError,
@@ -24,7 +25,8 @@ from ndport._core import (
 )
 from ndport._frameworks.jax import internals
 
-_MOST_REWRAPPERS = 256
+_MOST_UNCOMMITTERS = 256
+_mesh_setting = internals.mesh_setting()
 
 
 def device_of(device: Any) -> str:
@@ -42,8 +44,42 @@ def axes(x: Any) -> TensorAxes:
     return TensorAxes(x.dtype, min(devices, key=lambda device: device.id), "strided", False)
 
 
-def is_number(x: Any) -> bool:
-    return isinstance(x, bool | int | float | complex | np.number | np.bool_)
+def as_jit_takes(x: Any) -> Any:
+    """A JAX array for a number or a NumPy array, with the dtype that jit would give it."""
+    if isinstance(
+        x, bool | int | float | complex | np.number | np.bool_
+    ) or internals.is_literal_type(type(x)):
+        return jnp.asarray(x)
+    if type(x) is not np.ndarray or x.dtype.kind not in "biufc":
+        return x
+    dtype = jax.dtypes.canonicalize_dtype(x.dtype.newbyteorder("="))
+    return convert(x, "jax", dtype=dtype, order="C", copy=True)
+
+
+# ---- What this version can exchange ----
+
+
+@functools.cache
+def imports_strides() -> bool:
+    source = asarray([[1, 2, 3], [4, 5, 6]], dtype="float32", align=64).T
+    try:
+        with jax.ensure_compile_time_eval():
+            x = jax.dlpack.from_dlpack(source)
+            return bool(x.tolist() == (x + 0).tolist() == source.tolist())
+    except Exception:
+        return False
+
+
+@functools.cache
+def require_float8(name: str) -> None:
+    try:
+        with jax.ensure_compile_time_eval():
+            jax.dlpack.from_dlpack(zeros(1, name))
+    except Exception:
+        raise BufferError(
+            f"{name} needs JAX 0.6.2 or newer for an exchange, but this is {jax.__version__}; "
+            "upgrade it, or use astype() first"
+        ) from None
 
 
 # ---- From JAX ----
@@ -51,6 +87,8 @@ def is_number(x: Any) -> bool:
 
 def gather(x: Any, dtype: DType | None) -> Any:
     """The values of an array that has no DLPack export, in one new array."""
+    if not isinstance(x, jax.Array):
+        return np.array(x)
     if not x.is_fully_addressable and not x.is_fully_replicated:
         raise BufferError(
             "this JAX array has shards in other processes; gather it first, with "
@@ -86,43 +124,43 @@ def _default_host() -> Any:
 
 @functools.cache
 def host_writer() -> Callable[[Any, Any], Any] | None:
-    """write(capsule, like) makes a host array that is placed as the committed array `like`, or
-    with None an uncommitted one. It calls jaxlib's own import, which takes a fraction of the time
-    of the public function around it. That is private, so it must first give what that one does."""
-    config = jax.config
-    rewrappers: dict[tuple[int, Any], tuple[Any, Any]] = {}
+    """write(capsule, sharding) is `place_result` of `write`, for host memory. It calls jaxlib's own
+    import, which takes a fraction of the time of the public function around it. That is private,
+    so it must first give what that one does."""
+    uncommitters: dict[int, tuple[Any, Any]] = {}
 
-    def write(capsule: Any, like: Any) -> Any:
-        if like is not None:
-            (device,) = (sharding := like.sharding).device_set
-            if type(sharding) is SingleDeviceSharding and device.platform == "cpu":
-                return importer(capsule, device, None, None)
-            return place_result(write(capsule, None), like)
-        if config.jax_default_device is None:
-            # The backend is asked for each time, as it can be replaced.
-            device = backend_of("cpu").device_from_local_hardware_id(0)
-        else:
-            device = _default_host()
-        x = importer(capsule, device, None, None)
+    def write(capsule: Any, sharding: Any) -> Any:
+        if sharding is not None:
+            if type(sharding) is usual_type and sharding.memory_kind == usual_memory:
+                (device,) = sharding.device_set
+                if device.platform == "cpu":
+                    return importer(capsule, device, None)
+            return place_result(write(capsule, None), sharding)
+        # The backend is asked for each time, as it can be replaced.
+        if default_device.value is not None or backend_of("cpu") is not backend:
+            return internals.uncommitted(importer(capsule, _default_host(), None))
+        x = importer(capsule, first_host, None)
         # jaxlib gives the same object for the same type, and hashing it would take longer.
-        key = id(x.aval), device
-        known = rewrappers.get(key)
+        key = id(x.aval)
+        known = uncommitters.get(key)
         if known is None:
-            if len(rewrappers) >= _MOST_REWRAPPERS:
-                rewrappers.clear()
-            known = rewrappers[key] = internals.rewrapper(x.aval, x.sharding, False), x.aval
+            if len(uncommitters) >= _MOST_UNCOMMITTERS:
+                uncommitters.clear()
+            known = uncommitters[key] = internals.uncommitter(x), x.aval
         return known[0](x)
 
     def traits(x: Any) -> tuple[Any, ...]:
-        return type(x), x.aval, x.devices(), x.unsafe_buffer_pointer()
+        return type(x), x.aval, x.sharding, x.unsafe_buffer_pointer()
 
     probe = zeros((2, 3))
     try:
         importer, backend_of = internals.capsule_importer(), internals.backends()
+        default_device, backend = internals.device_setting(), backend_of("cpu")
+        first_host = backend.device_from_local_hardware_id(0)
         with jax.ensure_compile_time_eval(), jax.default_device(None):
             public = jax.dlpack.from_dlpack(probe)
-            committed = jax.device_put(public, *public.devices())
-            loose, bound = (write(probe.__dlpack__(), to) for to in (None, committed))
+            usual_type, usual_memory = type(public.sharding), public.sharding.memory_kind
+            loose, bound = (write(probe.__dlpack__(), to) for to in (None, public.sharding))
         agrees = traits(loose) == traits(bound) == traits(public)
         agrees = agrees and bound.committed and not loose.committed
     except Exception:
@@ -130,28 +168,14 @@ def host_writer() -> Callable[[Any, Any], Any] | None:
     return write if agrees and not _wants_safe_readers() else None
 
 
-@functools.cache
-def _imports_strides() -> bool:
-    source = asarray([[1, 2, 3], [4, 5, 6]], dtype="float32", align=64).T
-    try:
-        with jax.ensure_compile_time_eval():
-            x = jax.dlpack.from_dlpack(source)
-            return bool(x.tolist() == (x + 0).tolist() == source.tolist())
-    except Exception:
-        return False
-
-
 def write_permuted(array: NDArray) -> Any:
     """A committed array, as jit takes an uncommitted one to be in C order whatever its layout."""
     if array.dtype.bits < 8:
         return write(array)
-    if not _imports_strides():
-        raise BufferError(
-            f"JAX {jax.__version__} misreads an array that is not in C order; pass order='C', or "
-            "upgrade to JAX 0.8"
-        )
+    if not imports_strides():
+        raise BufferError(f"order='F' needs JAX 0.8 or newer, but this is {jax.__version__}")
     if array.device.type == "cpu" and host_writer():
-        return internals.capsule_importer()(array.__dlpack__(), _default_host(), None, None)
+        return internals.capsule_importer()(array.__dlpack__(), _default_host(), None)
     with jax.ensure_compile_time_eval():
         return jax.dlpack.from_dlpack(array)
 
@@ -208,11 +232,20 @@ def place_like(x: Any, like: Any, may_copy: bool) -> Any:
     return x if committed else internals.uncommitted(x)
 
 
-def place_result(x: Any, like: Any) -> Any:
-    """A result, on the one device of the committed argument `like`."""
-    sharding = like.sharding
+def context_sharding() -> Any:
+    """Where JAX puts the results of uncommitted arguments, if that is not the default device."""
+    mesh = _mesh_setting.value
+    if not mesh or mesh.empty or mesh.abstract_mesh != jax.sharding.get_abstract_mesh():
+        return None
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def place_result(x: Any, sharding: Any) -> Any:
+    """`x`, whole on each of the devices of `sharding` unless that is None."""
+    if sharding is None:
+        return x
     if isinstance(sharding, NamedSharding):
-        sharding = NamedSharding(sharding.mesh, PartitionSpec())
+        sharding = NamedSharding(sharding.mesh, PartitionSpec(), memory_kind=sharding.memory_kind)
     return _put(x, sharding, True)
 
 
@@ -224,7 +257,7 @@ def _put(x: Any, sharding: Any, may_copy: bool) -> Any:
     with jax.ensure_compile_time_eval():
         if x.devices() != devices and shares and host_writer():
             capsule = asarray(x, copy=None if may_copy else False).__dlpack__()
-            x = internals.capsule_importer()(capsule, *devices, None, None)
+            x = internals.capsule_importer()(capsule, *devices, None)
         if not may_copy and not x.sharding.is_equivalent_to(sharding, x.ndim):
             raise CopyRequiredError(
                 f"copy=False, but a copy is needed: the array is to be placed as {sharding}; "

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.export
 import numpy as np
 
 from ndport._core import DType, Operator, _xla_handlers, _xla_publish, placeholder
@@ -15,11 +16,16 @@ from ndport._frameworks.jax import internals
 from ndport._ops.state import schema_of, sides_of, state_of
 from ndport._ops.tracing import pin_of
 
-TARGET = "ndport_call"
+_ANY_OPERATOR = "ndport_call"
 
-for _platform, _handler in _xla_handlers().items():
-    jax.ffi.register_ffi_target(TARGET, _handler, platform=_platform)
-internals.allow_export(TARGET)
+
+def _register(target: str, handlers: dict[str, Any]) -> None:
+    for platform, handler in handlers.items():
+        jax.ffi.register_ffi_target(target, handler, platform=platform)
+
+
+_register(_ANY_OPERATOR, _xla_handlers())
+internals.allow_export(_ANY_OPERATOR)
 
 _TAGS = ["None", "Tensor", "int", "float", "bool", "str", "ScalarType", "Device", "list"]
 _RECORD = struct.Struct("=II8s")
@@ -28,13 +34,18 @@ _WORD = struct.Struct("=q")
 
 def _publish(op: Operator) -> str:
     name = f"{op.name}#{pin_of(op)}"
-    _xla_publish(name.encode(), op)
+    _register(f"{_ANY_OPERATOR}/{name}", _xla_publish(name.encode(), op))
     return name
 
 
 def published_name(op: Operator) -> str:
     """What a program calls `op` by. From now on, such a program can run in this process."""
     return state_of(op).part(_publish)
+
+
+def target_of(op: Operator, exported: bool) -> str:
+    """The operator's own is faster. The general one can say what another process has to load."""
+    return _ANY_OPERATOR if exported else f"{_ANY_OPERATOR}/{published_name(op)}"
 
 
 def _scalar_kind(value: Any) -> str:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import jax.export
 
-from ndport._core import DType, Operator, _check_dtype, _xla_missed_layers, convert
-from ndport._frameworks.jax.arrays import is_number
+from ndport._core import DType, Operator, _check_dtype, _xla_missed_layers, convert, placeholder
+from ndport._frameworks.jax.arrays import as_jit_takes
 from ndport._frameworks.jax.kernel import Call
 from ndport._frameworks.jax.primitive import bind
 from ndport._frameworks.jax.program import Program, with_type
 from ndport._ops.keys import key_set
-from ndport._ops.nested import as_returned, items_of
+from ndport._ops.nested import as_returned, items_of, map_items
 from ndport._ops.state import schema_of, sides_of
 from ndport._ops.tracing import check_traced_arguments, require_declared
 
@@ -74,18 +75,32 @@ def _check(op: Operator, args: Sequence[Any]) -> None:
             f"{op.name}: under a JAX transform only the backend kernel runs, so the layer {names} "
             f"would be left out; trace it under nd.exclude_keys({names})"
         )
-    # The handler makes every check again, which must do while a size is not known.
-    if not any(map(jax.export.is_symbolic_dim, sizes)):
+    if any(map(jax.export.is_symbolic_dim, sizes)):
+        _check_dtypes(op, args)
+    else:
         check_traced_arguments(op, args, lambda x: isinstance(x, jax.Array))
+
+
+def _check_dtypes(op: Operator, args: Sequence[Any]) -> None:
+    """While a size is symbolic, shapes are left to the handler, which makes every check again."""
+
+    def concrete(x: Any) -> Any:
+        if isinstance(x, jax.Array):
+            return placeholder(tuple(map(concrete, x.shape)), x.dtype)
+        return 2 if jax.export.is_symbolic_dim(x) else x
+
+    with contextlib.suppress(ValueError):
+        check_traced_arguments(op, map_items(concrete, list(args)), lambda _: False)
 
 
 def trace(op: Operator, args: list[Any]) -> Any:
     side = sides_of(op)[0]
-    args = side.refill(args, [jnp.asarray(x) if is_number(x) else x for x in side.tensors(args)])
+    args = side.refill(args, [as_jit_takes(x) for x in side.tensors(args)])
     _check(op, args)
     # Another framework's array becomes a constant of the program, so it must not change later.
     operands = [
-        x if isinstance(x, jax.Array) else convert(x, "jax", copy=True) for x in side.tensors(args)
+        x if isinstance(x, jax.Array) else convert(x, "jax", order="C", copy=True)
+        for x in side.tensors(args)
     ]
     call = Call.of(op, args)
     types = call.result_types(operands)

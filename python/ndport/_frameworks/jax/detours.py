@@ -7,14 +7,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from ndport._core import DType, Operator, _xla_missed_layers, asarray, convert
 from ndport._frameworks.jax import internals
-from ndport._frameworks.jax.arrays import is_number, require_same_device
+from ndport._frameworks.jax.arrays import as_jit_takes, require_same_device
 from ndport._ops.nested import as_returned, items_of, map_items
 from ndport._ops.schema import Param, Schema
 from ndport._ops.state import schema_of, sides_of
+from ndport._ops.tracing import check_traced_arguments
 
 
 def trace(op: Operator, args: list[Any]) -> Any:
@@ -43,16 +45,43 @@ def _is_unreadable(x: Any) -> bool:
     return bool(DType(x.dtype).bits < 8)
 
 
-def _as_jit_takes(param: Param, x: Any) -> Any:
-    if is_number(x) and not param.written:
-        return jnp.asarray(x)
-    # JAX keeps the strides of an array that it imported, where jit would lay it out anew.
-    if not (param.contiguous or param.rows) or not isinstance(x, jax.Array) or _is_spread(x):
+def _laid_out(param: Param, x: Any) -> Any:
+    """`x` as an array with the layout that the schema asks for, as jit would lay it out anew."""
+    if param.written or _is_spread(x):
         return x
-    strides = asarray(x).strides
-    if param.contiguous or (x.size and x.ndim and x.shape[-1] > 1 and strides[-1] != 1):
-        return convert(x, x, order="C")
-    return x
+    if not isinstance(x, jax.Array | np.ndarray):
+        return as_jit_takes(x)
+    if not (param.contiguous or param.rows):
+        return x
+    ours = asarray(x)
+    has_rows = not (x.size and x.ndim and x.shape[-1] > 1 and ours.strides[-1] != 1)
+    return x if ours.is_contiguous() or (param.rows and has_rows) else convert(x, x, order="C")
+
+
+def _has_wrong_dtype(op: Operator, args: list[Any]) -> bool:
+    try:
+        check_traced_arguments(op, args, lambda x: isinstance(x, jax.Array | np.ndarray))
+    except (TypeError, ValueError, BufferError, NotImplementedError) as error:
+        return isinstance(error, TypeError)
+    return False
+
+
+def _narrowed(op: Operator, args: list[Any], tensors: list[Any]) -> list[Any]:
+    """In a call that is JAX's, a NumPy array of 64 bits that does not fit has 32, as under jit."""
+    side = sides_of(op)[0]
+    wide = [
+        type(x) is np.ndarray
+        and not param.written
+        and x.dtype != jax.dtypes.canonicalize_dtype(x.dtype)
+        for (param, _), x in zip(side.each(args), tensors, strict=True)
+    ]
+    if not (
+        any(wide)
+        and isinstance(tensors[0], jax.Array)
+        and _has_wrong_dtype(op, side.refill(args, tensors))
+    ):
+        return tensors
+    return [as_jit_takes(x) if narrow else x for x, narrow in zip(tensors, wide, strict=True)]
 
 
 def _can_compile(op: Operator, schema: Schema, args: list[Any]) -> bool:
@@ -99,7 +128,7 @@ def retry(op: Operator, args: list[Any]) -> Any:
     if writes:
         return NotImplemented
     with jax.ensure_compile_time_eval():
-        tensors = [_as_jit_takes(param, x) for param, x in pairs]
+        tensors = _narrowed(op, args, [_laid_out(param, x) for param, x in pairs])
     if spread:
         return _on_gathered(op, args, tensors)
     if all(new is old for new, (_, old) in zip(tensors, pairs, strict=True)):

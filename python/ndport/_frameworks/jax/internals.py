@@ -9,11 +9,13 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import jax
+import numpy as np
 
-_OLDEST_FOR_TRANSFORMS = (0, 8)
+_OLDEST_FOR_TRANSFORMS = (0, 6, 2)
 
 
 def has_transforms() -> bool:
@@ -23,7 +25,7 @@ def has_transforms() -> bool:
 def require_transforms(name: str) -> None:
     if not has_transforms():
         raise RuntimeError(
-            f"{name}: JAX's transforms need JAX {'.'.join(map(str, _OLDEST_FOR_TRANSFORMS))} or "
+            f"{name}: a transform needs JAX {'.'.join(map(str, _OLDEST_FOR_TRANSFORMS))} or "
             f"newer, but this is {jax.__version__}; upgrade it, or call the operator eagerly"
         )
 
@@ -31,8 +33,8 @@ def require_transforms(name: str) -> None:
 # ---- Arrays ----
 
 
-def capsule_importer() -> Callable[[Any, Any, None, None], Any]:
-    """jaxlib's import(capsule, device, stream, copy), which gives a committed array."""
+def capsule_importer() -> Callable[[Any, Any, None], Any]:
+    """jaxlib's import(capsule, device, stream), which gives a committed array."""
     return jax._src.lib._jax.dlpack_managed_tensor_to_buffer  # type: ignore[no-any-return]
 
 
@@ -41,14 +43,40 @@ def backends() -> Callable[[str], Any]:
     return jax._src.xla_bridge.get_backend  # type: ignore[no-any-return]
 
 
-def rewrapper(aval: Any, sharding: Any, committed: bool) -> Callable[[Any], Any]:
-    """Makes a one-device array of this type into one with this placement, on the same buffer."""
-    make = jax._src.lib._jax.array_result_handler
-    return make(aval, sharding, committed=committed, _skip_checks=True)  # type: ignore[no-any-return]
+def uncommitter(x: Any) -> Callable[[Any], Any]:
+    """Makes an array with the type and the one device of `x` uncommitted, on the same buffer."""
+    make = functools.partial(jax._src.lib._jax.array_result_handler, x.aval, x.sharding, False)
+    try:
+        return make(_skip_checks=True)  # type: ignore[no-any-return]
+    except TypeError:
+        return make()  # type: ignore[no-any-return]
 
 
 def uncommitted(x: Any) -> Any:
-    return jax._src.array.ArrayImpl(x.aval, x.sharding, [x], committed=False, _skip_checks=True)
+    """The values are right without this, so `x` stays as it is if JAX's constructor changes."""
+    try:
+        return type(x)(x.aval, x.sharding, [x], committed=False)
+    except TypeError:
+        return x
+
+
+def device_setting() -> Any:
+    """Its `value` is what jax.default_device was given."""
+    return jax._src.config.default_device
+
+
+def mesh_setting() -> Any:
+    """Its `value` is the mesh that jax.set_mesh was given, or an empty or false one."""
+    return getattr(jax._src.config, "device_context", SimpleNamespace(value=None))
+
+
+def is_literal_type(cls: type[Any]) -> bool:
+    """JAX 0.8 wraps a transform's NumPy constants in a type that is no array of any library."""
+    return (
+        cls.__module__ == "jax._src.literals"
+        and cls.__name__ == "TypedNdArray"
+        and not issubclass(cls, np.ndarray)
+    )
 
 
 # ---- Types ----
@@ -86,7 +114,7 @@ def plain_type(shape: Sequence[Any], dtype: Any) -> Any:
 
 
 def without_mesh() -> Any:
-    return jax.sharding.use_abstract_mesh(jax._src.mesh.empty_abstract_mesh)
+    return jax._src.mesh.use_abstract_mesh(jax._src.mesh.empty_abstract_mesh)
 
 
 # ---- Primitives ----
@@ -172,6 +200,20 @@ def lower(context: Any, function: Callable[..., Any], values: Any, devices: Any 
     return [mlir.lower_with_sharding_in_types(context, value, aval) for value, aval in pairs]
 
 
+def is_for_export(context: Any) -> bool:
+    return bool(context.module_context.lowering_parameters.for_export)
+
+
+def would_abort_on_custom_call(context: Any) -> bool:
+    """XLA's older partitioner does, where only some of a mesh's axes are manual."""
+    axes = context.module_context.axis_context
+    if getattr(jax.config, "jax_use_shardy_partitioner", True) or not getattr(
+        axes, "manual_axes", ()
+    ):
+        return False
+    return any(size > 1 and name not in axes.manual_axes for name, size in axes.mesh.shape.items())
+
+
 def devices_to_partition(context: Any) -> tuple[Any, ...]:
     """As many devices as XLA is yet to split the program among, or none if no Python callback can
     take part in that. They stand for the positions 0, 1, ... of the program's own devices.
@@ -180,7 +222,7 @@ def devices_to_partition(context: Any) -> tuple[Any, ...]:
     """
     module = context.module_context
     count = getattr(module.axis_context, "num_devices", 1)  # a shard_map's context has none
-    if count == 1 or module.lowering_parameters.for_export or module.backend is None:
+    if count == 1 or is_for_export(context) or module.backend is None:
         return ()
     devices = tuple(module.backend.devices()[:count])
     return devices if len(devices) == count else ()

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from ndport._core import DType, Operator
 from ndport._frameworks.jax import internals
-from ndport._frameworks.jax.attributes import TARGET, pack, published_name
+from ndport._frameworks.jax.attributes import pack, published_name, target_of
 from ndport._ops.independent import Join, describing, find_join
 from ndport._ops.schema import Param
 from ndport._ops.state import schema_of, sides_of
@@ -77,14 +77,24 @@ class Call:
         return _kernel.bind(*operands, call=self)
 
 
-def _custom_call(call: Call, *operands: Any) -> Any:
+def _custom_call(call: Call, target: str, *operands: Any) -> Any:
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in call.result_types(operands)]
-    target = jax.ffi.ffi_call(
-        TARGET, types, has_side_effect=not types, input_output_aliases=call.aliases
+    function = jax.ffi.ffi_call(
+        target, types, has_side_effect=not types, input_output_aliases=call.aliases
     )
     # A shape reaches the handler on the host, where a value would be in the device's memory.
     sizes = [jnp.zeros((size, 0), jnp.uint8) for size in call.sizes]
-    return target(*operands, *sizes, operator=published_name(call.op), arguments=call.packed)
+    return function(*operands, *sizes, operator=published_name(call.op), arguments=call.packed)
+
+
+def _lower(context: Any, *values: Any, call: Call) -> Any:
+    if internals.would_abort_on_custom_call(context):
+        raise NotImplementedError(
+            f"{call.op.name}: a shard_map over only some of a mesh's axes needs JAX 0.8 or newer, "
+            "with jax_use_shardy_partitioner on; or map over all of the axes"
+        )
+    target = target_of(call.op, internals.is_for_export(context))
+    return internals.lower(context, functools.partial(_custom_call, call, target), values)
 
 
 def _batch(operands: Sequence[Any], dims: Sequence[int | None], call: Call) -> Any:
@@ -105,7 +115,5 @@ _kernel = internals.new_primitive(
     "ndport_kernel",
     types=lambda *avals, call: (call.result_types(avals), call.effects()),
     batch=_batch,
-    lower=lambda context, *values, call: internals.lower(
-        context, functools.partial(_custom_call, call), values
-    ),
+    lower=_lower,
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -43,12 +43,14 @@ def with_type(x: Any, aval: Any) -> Any:
 
 def _conjugate(x: Any) -> Any:
     """A backward follows torch, whose complex gradients are the conjugates of JAX's."""
-    return jnp.conj(x) if jnp.iscomplexobj(x) else x
+    return jnp.conj(x) if x.dtype.kind == "c" else x
 
 
 def _like(derivative: Any, x: Any) -> Any:
     if derivative is None:
         return jnp.zeros_like(x)
+    if derivative.dtype == x.dtype and not derivative.weak_type:
+        return derivative
     return (derivative if jnp.iscomplexobj(x) else derivative.real).astype(x.dtype)
 
 
@@ -181,11 +183,11 @@ class Program:
         pairs = zip(outputs, level.outputs, strict=True)
         return [y.sum(0, dtype=y.dtype) if dim is None else y for y, dim in pairs]
 
-    def _results(self, operands: Sequence[Any], rule: Callable[..., Any]) -> list[Any] | None:
+    def _results(self, operands: Sequence[Any], needed: bool) -> list[Any] | None:
         count = len(self.call.params)
         if self.keeps_results:
             return list(operands[count : count + len(self.call.result_params)])
-        if not may_read_results(rule):
+        if not needed:
             return None
         # The rule was registered after the call was traced.
         return self.call.op.call_boxed(self.call.args(operands))
@@ -204,14 +206,13 @@ class Program:
         if self.role == "jvp":
             jvp = jvp_of(op, "or use jax.grad, jax.vjp or jax.jacrev")
             tangents = [derivative(slot, x) for slot, x in enumerate(primals)]
-            found = run_jvp(
-                op, jvp, tangents, args, self._results(operands, jvp) or types, jax.Array
-            )
+            results = self._results(operands, may_read_results(jvp))
+            found = run_jvp(op, jvp, tangents, args, results or types, jax.Array)
             return [_like(found[slot - count], types[slot - count]) for slot in self.wanted]
-        backward = backward_of(op, "or pass jax.lax.stop_gradient(x)").function
+        backward = backward_of(op, "or pass jax.lax.stop_gradient(x)")
         grads = [derivative(slot, y) for slot, y in enumerate(types, count)]
-        results = self._results(operands, backward)
-        returned = backward(
+        results = self._results(operands, backward.reads_results)
+        returned = backward.function(
             tuple(None if g is None else _conjugate(g) for g in grads),
             tuple(args),
             results and tuple(results),
