@@ -1,5 +1,6 @@
 """Rewrites the results in compatibility.md from fresh runs: python docs/compatibility.py"""
 
+import itertools
 import platform
 import sys
 from pathlib import Path
@@ -10,7 +11,11 @@ from ndport._check.runner import check, matches
 
 PAGE = Path(__file__).with_suffix(".md")
 MARKER = "<!-- Everything below is written by docs/compatibility.py. -->"
-TARGETS = ("ndport", "numpy", "torch", "jax", "pyarrow", "tvm_ffi")
+#: Each has an overview of its own.
+GROUPS = [
+    ("ndport", "numpy", "torch", "jax", "pyarrow", "tvm_ffi"),
+    ("tensorflow", "mlx", "paddle", "warp", "array_api_strict"),
+]
 #: A case counts towards the first row that matches it.
 ROWS = {
     "Producer: dtypes": "producer.dtype",
@@ -67,18 +72,18 @@ def rules() -> str:
 
 
 def main() -> None:
-    reports = []
-    for target in TARGETS:
+    reports = {}
+    for target in itertools.chain(*GROUPS):
         print(f"checking {target}", file=sys.stderr)
-        reports.append(check(target))
+        reports[target] = check(target)
     machine = f"CPython {platform.python_version()}, {platform.system()} {platform.machine()}"
     sections = [
         PAGE.read_text().partition(MARKER)[0] + MARKER,
         "## Results",
         f"From `python docs/compatibility.py` on {machine}, each library in its default "
         "configuration. `--verbose` says why each absent feature is absent.",
-        overview(reports),
-        *map(findings, reports),
+        *(overview([reports[target] for target in group]) for group in GROUPS),
+        *map(findings, reports.values()),
         "## Rules",
         rules(),
     ]

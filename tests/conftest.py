@@ -16,7 +16,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 PEER = re.compile(
-    r"\b(import ([\w. ]+, )*|from )(torch|jax|pyarrow|tvm_ffi|dask|distributed|cupy)\b"
+    r"\b(import ([\w. ]+, )*|from )"
+    r"(torch|jax|pyarrow|tvm_ffi|dask|distributed|cupy|pandas|libraries\.peers)\b"
 )
 
 TOO_OLD = re.compile(r"needs? (JAX|torch) ([\d.]+) or newer")

@@ -22,16 +22,20 @@ TYPE_CHECKING = False  # importing typing would take longer than all of ndport
 if TYPE_CHECKING:
     from ndport._build import get_include as get_include
     from ndport._build import load_inline as load_inline
+    from ndport._frameworks._registry import register_framework as register_framework
     from ndport._ops.foreign import STREAM as STREAM
     from ndport._ops.foreign import Constant as Constant
     from ndport._ops.foreign_c import c_kernel as c_kernel
     from ndport._ops.foreign_tvm import tvm_ffi_kernel as tvm_ffi_kernel
+    from ndport._trees import convert_tree as convert_tree
 else:
     del TYPE_CHECKING
     # These need much of the standard library, so their modules are imported at first use.
     _LAZY = {
         "get_include": "_build",
         "load_inline": "_build",
+        "convert_tree": "_trees",
+        "register_framework": "_frameworks._registry",
         "Constant": "_ops.foreign",
         "STREAM": "_ops.foreign",
         "c_kernel": "_ops.foreign_c",

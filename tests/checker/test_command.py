@@ -98,7 +98,7 @@ def test_a_warning_fails_only_a_strict_run():
     ("arguments", "message"),
     [
         ([], "required: TARGET"),
-        (["numpi"], "expected one of numpy, torch, jax, pyarrow, tvm_ffi, ndport, or module:attr"),
+        (["numpi"], "expected one of numpy, torch, jax, pyarrow, tvm_ffi, tensorflow, mlx, pad"),
         (["no_such_module:adapter"], "No module named 'no_such_module'"),
         (["json:adapter"], "has no attribute 'adapter'"),
         (["json:loads"], "an adapter needs from_numpy or from_dlpack"),

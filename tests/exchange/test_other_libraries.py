@@ -17,15 +17,18 @@ def test_an_arrow_array_is_shared_read_only():
 
 
 @pytest.mark.parametrize("take", [nd.from_dlpack, nd.asarray, lambda x: nd.convert(x, "numpy")])
-@pytest.mark.parametrize("values", [[1, None], [True, False], ["a"]])
-def test_arrow_nulls_bits_and_strings_are_refused(take, values):
+@pytest.mark.parametrize("values", [[1, None], ["a"]])
+def test_arrow_nulls_and_strings_are_refused(take, values):
     with pytest.raises(BufferError, match="Arrow"):
         take(pa.array(values))
 
 
-def test_a_chunked_array_is_not_read_behind_arrows_back():
-    with pytest.raises(TypeError, match="ChunkedArray"):
-        nd.asarray(pa.chunked_array([[1, None]]))
+def test_arrows_bits_are_unpacked_only_where_a_copy_is_allowed():
+    bits = pa.array([True, True, False])[1:]
+    assert nd.asarray(bits).tolist() == [True, False]
+    for take in nd.from_dlpack, lambda x: nd.asarray(x, copy=False):
+        with pytest.raises(BufferError, match="copy"):
+            take(bits)
 
 
 def test_tvm_ffi_echoes_an_ndarray_on_the_same_memory():

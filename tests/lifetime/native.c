@@ -178,6 +178,40 @@ static PyObject *release_on_thread(PyObject *Py_UNUSED(module), PyObject *list) 
     Py_RETURN_NONE;
 }
 
+static _Atomic int handover_step;
+
+static void reach_step(int step) {
+    while (handover_step < step) nanosleep(&(struct timespec){0, 100000}, NULL);
+}
+
+static void *release_as_python_thread(void *argument) {
+    managed *tensor = argument;
+    const PyGILState_STATE attached = PyGILState_Ensure();
+    PyThreadState *state = PyEval_SaveThread();
+    handover_step = 1;
+    reach_step(2);
+    tensor->deleter(tensor);
+    handover_step = 3;
+    PyEval_RestoreThread(state);
+    PyGILState_Release(attached);
+    return NULL;
+}
+
+static PyObject *release_on_python_thread(PyObject *Py_UNUSED(module), PyObject *number) {
+    pthread_t thread;
+    handover_step = 0;
+    if (pthread_create(&thread, NULL, release_as_python_thread, PyLong_AsVoidPtr(number))) abort();
+    PyThreadState *state = PyEval_SaveThread();
+    reach_step(1);
+    PyEval_RestoreThread(state);
+    handover_step = 2;
+    reach_step(3);
+    state = PyEval_SaveThread();
+    pthread_join(thread, NULL);
+    PyEval_RestoreThread(state);
+    Py_RETURN_NONE;
+}
+
 static PyObject *release_in_background(PyObject *Py_UNUSED(module), PyObject *list) {
     pthread_t thread;
     if (pthread_create(&thread, NULL, release_slowly, unpack(list))) abort();
@@ -295,6 +329,7 @@ static PyMethodDef methods[] = {
     METHOD(release_without_gil, METH_O, "(tensor), on this thread"),
     METHOD(release_while_raising, METH_O, "(tensor), with a KeyError set"),
     METHOD(release_on_thread, METH_O, "([tensor]), waiting for the thread with the GIL held"),
+    METHOD(release_on_python_thread, METH_O, "(tensor): the same, for one that dropped the GIL"),
     METHOD(release_in_background, METH_O, "([tensor]), slowly, on a thread that is left running"),
     METHOD(release_after_exit, METH_O, "([tensor]): one on the main thread, the rest on another"),
     METHOD(allocate_on_thread, METH_VARARGS, "(type, n) -> a tensor of range(n), or the error"),

@@ -4,6 +4,7 @@ import ctypes
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -84,6 +85,16 @@ def test_a_thread_that_has_dropped_the_gil_may_release():
     assert eventually(sources.gone)
     threading.Thread(target=release_all).start()
     assert eventually(lambda: threading.active_count() == 1 and sources.gone())
+
+
+@isolated
+def test_the_gils_holder_may_wait_for_a_python_thread_that_releases_a_buffer():
+    for _ in range(2):
+        data = np.zeros(8)
+        alive, tensor = weakref.ref(data), tensor_of(nd.asarray(memoryview(data)))
+        del data
+        native.release_on_python_thread(tensor)
+        assert eventually(lambda alive=alive: alive() is None)
 
 
 @isolated

@@ -1,6 +1,7 @@
 # from_dlpack, asarray, convert and __dlpack__, once entry_points.c has sorted their arguments.
 
 cdef extern from "binding/array/entry_points.h":
+    unsigned ndpy_exchange_mode(const ndpy_needs *needs)
     object ndpy_exchange(object x, const char *name, const ndpy_needs *needs)
     object ndpy_entry_point(int index, object module)
     object ndpy_dlpack_method(object array_type)
@@ -92,33 +93,54 @@ cdef public object ndpy_asarray(x, dtype, device, order, align, copy, assume_wri
     return x if type(x) is NDArray and fits_already(x, &needs) else ndpy_exchange(x, "x", &needs)
 
 
+cdef ndpy_framework *framework_for(to) except? NULL:
+    if isinstance(to, str):
+        return ndpy_framework_named(to)
+    return ndpy_reader_of(<PyTypeObject *>to if isinstance(to, type) else Py_TYPE(to)).framework
+
+
 cdef ndpy_framework *parse_target(to) except NULL:
-    cdef ndpy_framework *target
-    cls = to if isinstance(to, type) else type(to)
-    if isinstance(to, str):
-        target = ndpy_framework_named(to)
-    else:
-        target = ndpy_reader_of(<PyTypeObject *>cls).framework
-    if target and (target.write or target == &ndpy_own_framework):
-        return target
-    names = []
-    target = ndpy_frameworks
-    while target:
-        if target.name and (target.write or target == &ndpy_own_framework):
-            names.append(repr(<object>target.name))
-        target = target.next
-    if isinstance(to, str):
-        raise ValueError(f"to is {to!r}, expected one of {', '.join(names)}")
-    raise TypeError(
-        f"to: there is no way to make a {cls.__qualname__}; expected {', '.join(names)}, or an "
-        "array or type of one of those kinds or with a DLPack exchange table")
+    cdef ndpy_framework *target = framework_for(to)
+    # One with hooks and no name is an array API library, whose namespace may not be known yet.
+    if not is_target(target) or target.hooks and not target.name:
+        target = framework_for(load_target(to))
+    if not is_target(target):
+        cls = to if isinstance(to, type) else type(to)
+        raise TypeError(
+            f"to: there is no way to make a {cls.__qualname__}; expected a name such as 'numpy', "
+            "'torch' or 'jax', or an array or type of a library that is known, follows the array "
+            "API or has a DLPack exchange table. register_framework() adds one")
+    return target
 
 
-cdef public object ndpy_convert(x, to, dtype, order, copy, assume_writable):
-    cdef ndpy_needs needs
-    parse_needs(&needs, dtype, None, order, copy, assume_writable)
+cdef inline int parse_conversion(ndpy_needs *needs, to, dtype, device, order, copy,
+                                 assume_writable) except -1:
+    parse_needs(needs, dtype, device, order, copy, assume_writable)
     needs.target = parse_target(to)
-    result = x if fits_already(x, &needs) else ndpy_exchange(x, "x", &needs)
+    if needs.order == b"F" and needs.target.row_major:
+        raise ValueError(
+            f"order is 'F', but {needs.target.title.decode()} has only row-major arrays")
+    return 0
+
+
+cdef object share_or_refuse(x, const ndpy_needs *needs):
+    """copy=False for a target that may copy by itself."""
+    array = x if type(x) is NDArray else asarray(x, copy=False)
+    result = ndpy_exchange(array, "x", needs)
+    if array.size and asarray(result).data_ptr != array.data_ptr:
+        ndpy_refuse_copy(needs.target.title + b" does not share this memory")
+    return result
+
+
+cdef public object ndpy_convert(x, to, dtype, device, order, copy, assume_writable):
+    cdef ndpy_needs needs
+    parse_conversion(&needs, to, dtype, device, order, copy, assume_writable)
+    if fits_already(x, &needs):
+        result = x
+    elif needs.copy == NDPY_COPY_NEVER and needs.target.may_copy:
+        result = share_or_refuse(x, &needs)
+    else:
+        result = ndpy_exchange(x, "x", &needs)
     if needs.target.place:
         return needs.target.place(result, x, to, needs.copy != NDPY_COPY_NEVER)
     return result

@@ -3,8 +3,6 @@
 #include "binding/protocols/capsule.h"
 
 enum { MOST_OPTIONS = 6 };
-enum { DLPACK_MODE = NDPY_CAPSULES | NDPY_REFUSE_DUALS };
-enum { ANY_MODE = DLPACK_MODE | NDPY_INTERFACES | NDPY_VALUES };
 
 /* Positional-only arguments, then keyword-only options. */
 typedef struct signature {
@@ -19,7 +17,7 @@ static signature signatures[] = {
      .options = {"device", "copy", "stream", "require_alignment", "require_contiguous",
                  "assume_writable"}},
     {"asarray", 1, .options = {"dtype", "device", "order", "align", "copy", "assume_writable"}},
-    {"convert", 2, .options = {"dtype", "order", "copy", "assume_writable"}},
+    {"convert", 2, .options = {"dtype", "device", "order", "copy", "assume_writable"}},
     {"__dlpack__", 0, .options = {"stream", "max_version", "dl_device", "copy"}},
 };
 static PyObject *zero, *one;
@@ -68,9 +66,7 @@ static inline PyObject *import(PyObject *x, unsigned mode) {
 
 static inline PyObject *exchange(PyObject *x, const ndpy_reader *reader, const char *name,
                                  const ndpy_needs *needs) {
-    const unsigned mode = ANY_MODE | (needs->target->write ? 0 : NDPY_IMPORTING) |
-                          (needs->copy == NDPY_COPY_ALWAYS ? 0 : NDPY_SHARING);
-    ndpy_source source = {x, name, mode, NULL, false};
+    ndpy_source source = {x, name, ndpy_exchange_mode(needs), NULL, false};
     ndp_loan loan;
     if (ndpy_read_source(&source, reader, &loan) < 0) return NULL;
     PyObject *result =
@@ -88,7 +84,7 @@ static PyObject *from_dlpack(PyObject *Py_UNUSED(module), PyObject *const *args,
                              PyObject *keywords) {
     const Py_ssize_t count = PyVectorcall_NARGS(given);
     if (count == 1 && !keywords && !Py_IS_TYPE(args[0], ndpy_array_type))
-        return import(args[0], DLPACK_MODE);
+        return import(args[0], NDPY_DLPACK_MODE);
     PyObject *v[] = {Py_None, Py_None, Py_None, zero, Py_False, Py_False};
     if (parse(&signatures[0], args, count, keywords, v) < 0) return NULL;
     return ndpy_from_dlpack(args[0], v[0], v[1], v[2], v[3], v[4], v[5]);
@@ -99,7 +95,7 @@ static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, siz
     const Py_ssize_t count = PyVectorcall_NARGS(given);
     if (count == 1 && !keywords)
         return Py_IS_TYPE(args[0], ndpy_array_type) ? Py_NewRef(args[0])
-                                                    : import(args[0], ANY_MODE);
+                                                    : import(args[0], NDPY_ANY_MODE);
     PyObject *v[] = {Py_None, Py_None, Py_None, zero, Py_None, Py_False};
     if (parse(&signatures[1], args, count, keywords, v) < 0) return NULL;
     return ndpy_asarray(args[0], v[0], v[1], v[2], v[3], v[4], v[5]);
@@ -117,9 +113,9 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *const *args, siz
                                                      : exchange(args[0], reader, "x", &needs);
         }
     }
-    PyObject *v[] = {Py_None, Py_None, Py_None, Py_False};
+    PyObject *v[] = {Py_None, Py_None, Py_None, Py_None, Py_False};
     if (parse(&signatures[2], args, count, keywords, v) < 0) return NULL;
-    return ndpy_convert(args[0], args[1], v[0], v[1], v[2], v[3]);
+    return ndpy_convert(args[0], args[1], v[0], v[1], v[2], v[3], v[4]);
 }
 
 static PyObject *dlpack(PyObject *self, PyObject *const *args, Py_ssize_t count,
@@ -155,11 +151,12 @@ static PyMethodDef definitions[] = {
      "dtype, device, order (\"C\" or \"F\") and align say what you need; x is copied, once, only\n"
      "if it does not meet them. copy and assume_writable are as in from_dlpack()."},
     {"convert", FUNCTION(convert),
-     "convert($module, x, to, /, *, dtype=None, order=None, copy=None, "
+     "convert($module, x, to, /, *, dtype=None, device=None, order=None, copy=None, "
      "assume_writable=False)\n--\n\n"
      "x as another framework's array, on the same memory where that is safe.\n\n"
-     "x is anything that asarray() takes. to is \"numpy\", \"torch\", \"jax\", \"ndport\", or an\n"
-     "array or array type of the wanted kind. An x that already fits is returned itself."},
+     "x is anything that asarray() takes. to is \"numpy\", \"torch\", \"jax\", \"ndport\", another\n"
+     "library's name or module, or an array or array type of the wanted kind. The other arguments\n"
+     "are as in asarray(). An x that already fits is returned itself."},
     {"__dlpack__", FUNCTION(dlpack),
      "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
      "Exports a DLPack capsule: a versioned one if max_version is at least (1, 0)."},

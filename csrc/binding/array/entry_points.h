@@ -5,6 +5,16 @@
 
 #include "binding/exchange/satisfy.h"
 
+enum { NDPY_DLPACK_MODE = NDPY_CAPSULES | NDPY_REFUSE_DUALS };
+enum { NDPY_ANY_MODE = NDPY_DLPACK_MODE | NDPY_INTERFACES | NDPY_VALUES };
+
+/* How asarray and convert read their source. */
+static inline unsigned ndpy_exchange_mode(const ndpy_needs *needs) {
+    return NDPY_ANY_MODE | (needs->target->write ? 0 : NDPY_IMPORTING) |
+           (needs->copy == NDPY_COPY_ALWAYS ? 0 : NDPY_SHARING) |
+           (needs->copy == NDPY_COPY_NEVER ? NDPY_NO_COPY : 0);
+}
+
 /* The first three as functions of `module`, by their place in that list; and the method. */
 PyObject *ndpy_entry_point(int index, PyObject *module);
 PyObject *ndpy_dlpack_method(PyObject *array_type);
@@ -17,7 +27,8 @@ PyObject *ndpy_from_dlpack(PyObject *, PyObject *, PyObject *, PyObject *, PyObj
                            PyObject *);
 PyObject *ndpy_asarray(PyObject *, PyObject *, PyObject *, PyObject *, PyObject *, PyObject *,
                        PyObject *);
-PyObject *ndpy_convert(PyObject *, PyObject *, PyObject *, PyObject *, PyObject *, PyObject *);
+PyObject *ndpy_convert(PyObject *, PyObject *, PyObject *, PyObject *, PyObject *, PyObject *,
+                       PyObject *);
 PyObject *ndpy_dlpack(PyObject *, PyObject *, PyObject *, PyObject *, PyObject *);
 
 #endif

@@ -29,6 +29,8 @@ cdef str dtype_name(DLDataType dtype):
 cdef inline void hold(ndp_loan *loan, owner) noexcept:
     Py_INCREF(owner)
     ndpy_loan_hold(loan, <PyObject *>owner)
+    if type(owner) is memoryview:
+        loan.owner_flags |= NDPY_OWNER_LOCKS_BUFFER
 
 
 cdef extern from "Python.h":

@@ -9,7 +9,8 @@ cdef extern from "binding/base/object.h":
     enum:
         NDPY_READ, NDPY_NOT_ARRAY, NDPY_UNRESOLVED, NDPY_REQUIRES_GRAD, NDPY_TRACED
         NDPY_INTERFACES, NDPY_ALLOW_GRAD, NDPY_CAPSULES, NDPY_IMPORTING, NDPY_REFUSE_DUALS
-        NDPY_VALUES, NDPY_SHARING, NDPY_SCALARS, NDPY_OWNER_IS_MEMORY
+        NDPY_VALUES, NDPY_SHARING, NDPY_NO_COPY, NDPY_SCALARS
+        NDPY_OWNER_IS_MEMORY, NDPY_OWNER_LOCKS_BUFFER
     void ndpy_loan_hold(ndp_loan *loan, PyObject *stolen)
     void ndpy_loan_end(ndp_loan *loan)
     int ndpy_describe_bytes(ndp_loan *loan, int ndim, const Py_ssize_t *shape,

@@ -90,6 +90,7 @@ cdef extern from "core/array.h" nogil:
     bint ndp_device_parse(const char *name, size_t length, DLDevice *out)
 
     void ndp_loan_init(ndp_loan *loan)
+    void ndp_loan_pin(ndp_loan *loan)
     ndp_status ndp_loan_describe(ndp_loan *loan, const DLTensor *tensor, uint32_t flags,
                                  ndp_error *error)
     void ndp_dim_order(const ndp_array *array, uint8_t *order)

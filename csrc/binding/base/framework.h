@@ -82,6 +82,8 @@ struct ndpy_framework {
     int (*check_dtype)(const ndpy_framework *self, DLDataType dtype);
     uint32_t accepts;
     uint16_t alignment, device_alignment; /* in bytes, or 0 */
+    bool row_major;                       /* it takes no other dim order */
+    bool may_copy;                        /* `write` may, so copy=False checks the result */
 
     /* Set if it prefers C order, in which copies for it are then made. Tells whether it can share
        a dense array in another order. */

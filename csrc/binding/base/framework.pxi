@@ -41,6 +41,8 @@ cdef extern from "binding/base/framework.h":
         uint16_t alignment
         uint16_t device_alignment
         c_bool (*shares_permuted)() noexcept
+        bint row_major
+        bint may_copy
         bint donates
         const DLPackExchangeAPI *table
         int (*current_stream)(const ndpy_framework *, DLDevice, void **) except -1
@@ -67,14 +69,19 @@ cdef extern from "binding/base/framework.h":
     ndpy_framework *ndpy_framework_named(object name)
 
 
-cdef object load_hooks = None, load_library_of = None
+cdef object load_hooks = None, load_library_of = None, load_target = None
 
 
-def _set_loaders(hooks, library_of):
-    """hooks(name) gives a framework's hooks. library_of(cls) adds the framework of a type that
-    none has claimed, if there is a file for it."""
-    global load_hooks, load_library_of
-    load_hooks, load_library_of = hooks, library_of
+def _set_loaders(hooks, library_of, target):
+    """hooks(name) gives a framework's hooks. library_of(cls, has_table) adds the framework of a
+    type that none has claimed, if it can. target(to) does the same for an argument of convert(),
+    and gives the name or the type that stands for it, or raises."""
+    global load_hooks, load_library_of, load_target
+    load_hooks, load_library_of, load_target = hooks, library_of, target
+
+
+cdef inline bint is_target(const ndpy_framework *framework) noexcept:
+    return framework != NULL and (framework.write != NULL or framework == &ndpy_own_framework)
 
 
 cdef object hooks_of(ndpy_framework *framework):

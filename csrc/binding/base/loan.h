@@ -23,11 +23,13 @@ enum {
     NDPY_REFUSE_DUALS = 16, /* fail on a tensor that has a forward-mode tangent */
     NDPY_VALUES = 32,       /* numbers and sequences are NDPY_UNRESOLVED */
     NDPY_SHARING = 64,      /* the memory may be shared beyond the current call */
+    NDPY_NO_COPY = 1 << 9,  /* a source that would have to compute its values must refuse */
     NDPY_SCALARS = 1 << 10  /* a library's scalar is lent as it is, for copying at once */
 };
 
 /* The binding's owner flags. */
 enum {
+    NDPY_OWNER_LOCKS_BUFFER = 1 << 7, /* its exporter cannot close or resize until the release */
     NDPY_OWNER_IS_MEMORY = 1 << 2, /* the held object is bare memory, fit to be an array's base */
     NDPY_OWNER_TRANSIENT = 1 << 3  /* nothing can hold the memory past the current call */
 };

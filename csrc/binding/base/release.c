@@ -1,11 +1,17 @@
 /* A thread that holds the GIL releases at once. Any other pushes the dead storage on a lock-free
    list, which the next entry point drains. In case none comes, a thread watches the list; it is
-   started on demand and ends when the list has stayed empty for a while. */
+   started on demand and ends when the list has stayed empty for a while.
+
+   torch drops the GIL to free a tensor, so `del tensor; memory.close()` would find the buffer still
+   held. A Python thread therefore has the watcher release a buffer now, and waits for that. It never
+   takes the GIL itself, and its wait is bounded, so the GIL's holder may still wait for it. */
 #include "binding/base/release.h"
 
 #include <pthread.h>
 #include <signal.h>
 #include <time.h>
+
+#include "binding/base/loan.h"
 
 #if PY_VERSION_HEX < 0x030D0000
 #define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
@@ -13,6 +19,7 @@
 #endif
 
 enum { TICK_NANOSECONDS = 2000000, IDLE_TICKS = 50, EXIT_TICKS = 25, CALLS_PER_TICK = 32 };
+enum { LONGEST_WAIT_NANOSECONDS = 500000000 };
 enum { WATCHER_OUTSIDE, WATCHER_ATTACHING, WATCHER_DRAINING };
 
 _Atomic(ndp_storage *) ndpy_release_queue;
@@ -23,6 +30,14 @@ static atomic_uint drains, calls_this_tick;
 static unsigned long main_thread_id;
 static PyInterpreterState *our_interpreter;
 static _Thread_local bool is_watcher, has_enqueued;
+
+/* Threads that wait for a drain. Each takes a ticket, and the watcher serves all that it has seen. */
+static struct waiters {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    _Atomic uint64_t tickets, served;
+    bool gave_up; /* the watcher cannot get the GIL, so nobody waits until it has */
+} waiters;
 
 /* The hook does not run if ndport is first imported by another exit handler. */
 static bool exiting(void) { return exit_hook_ran || Py_IsFinalizing(); }
@@ -59,6 +74,44 @@ void ndpy_drain_queue(void) {
 
 static void sleep_one_tick(void) { nanosleep(&(struct timespec){0, TICK_NANOSECONDS}, NULL); }
 
+static void init_waiters(void) {
+    waiters = (struct waiters){.lock = PTHREAD_MUTEX_INITIALIZER};
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&waiters.changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+/* For less than a second. */
+static struct timespec from_now(long nanoseconds) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    time.tv_nsec += nanoseconds;
+    return (struct timespec){time.tv_sec + time.tv_nsec / 1000000000, time.tv_nsec % 1000000000};
+}
+
+static bool someone_waits(void) { return waiters.served != waiters.tickets; }
+
+/* Sleeps for a tick, or until a thread waits. Gives the last ticket taken. */
+static uint64_t next_tick(void) {
+    const struct timespec end = from_now(TICK_NANOSECONDS);
+    pthread_mutex_lock(&waiters.lock);
+    while (!someone_waits() && !pthread_cond_timedwait(&waiters.changed, &waiters.lock, &end))
+        continue;
+    const uint64_t last = waiters.tickets;
+    pthread_mutex_unlock(&waiters.lock);
+    return last;
+}
+
+static void serve(uint64_t ticket) {
+    pthread_mutex_lock(&waiters.lock);
+    waiters.served = ticket;
+    waiters.gave_up = false;
+    pthread_mutex_unlock(&waiters.lock);
+    pthread_cond_broadcast(&waiters.changed);
+}
+
 /* Attaching to an interpreter that is gone would crash. The state is published before `exiting` is
    read, and the exit hook does the reverse, so one of the two sees the other. */
 static void drain_from_watcher(void) {
@@ -77,14 +130,16 @@ static void *watch(void *unused) {
     do {
         for (int idle = 0; idle < IDLE_TICKS && !exiting(); idle++) {
             const unsigned before = drains;
-            sleep_one_tick();
+            const uint64_t ticket = next_tick();
+            const bool awaited = ticket != waiters.served;
             calls_this_tick = 0;
             /* While entry points keep draining, asking for the GIL would only slow them. */
-            if (drains == before && ndpy_release_queue) drain_from_watcher();
+            if (awaited || (drains == before && ndpy_release_queue)) drain_from_watcher();
+            if (awaited) serve(ticket);
             if (drains != before) idle = 0;
         }
         watched = false;
-    } while (!exiting() && ndpy_release_queue && !atomic_exchange(&watched, true));
+    } while (!exiting() && (ndpy_release_queue || someone_waits()) && !atomic_exchange(&watched, true));
     return unused;
 }
 
@@ -121,10 +176,27 @@ static void ask_main_thread(void) {
     if (!call_pending) call_pending = Py_AddPendingCall(run_pending_call, NULL) == 0;
 }
 
+static void wait_for_watcher(void) {
+    const struct timespec end = from_now(LONGEST_WAIT_NANOSECONDS);
+    const uint64_t ticket = ++waiters.tickets;
+    start_watcher();
+    pthread_mutex_lock(&waiters.lock);
+    pthread_cond_broadcast(&waiters.changed);
+    while (waiters.served < ticket && !waiters.gave_up)
+        if (pthread_cond_timedwait(&waiters.changed, &waiters.lock, &end))
+            waiters.gave_up = waiters.served < ticket;
+    pthread_mutex_unlock(&waiters.lock);
+}
+
 static void enqueue(ndp_storage *dead) {
+    const bool locks_buffer = dead->owner_flags & NDPY_OWNER_LOCKS_BUFFER;
     push(dead);
     has_enqueued = true;
     if (exiting()) return;
+    if (locks_buffer && !is_watcher && PyGILState_GetThisThreadState()) {
+        wait_for_watcher();
+        return;
+    }
     if (PyThread_get_thread_ident() == main_thread_id) ask_main_thread();
     start_watcher();
 }
@@ -140,6 +212,7 @@ static void release_or_enqueue(ndp_storage *dead) {
 }
 
 static void reset_in_child(void) {
+    init_waiters();
     is_watcher = false;
     watched = false;
     call_pending = false;
@@ -152,6 +225,7 @@ int ndpy_release_init(unsigned long main_thread) {
         PyErr_NoMemory();
         return -1;
     }
+    init_waiters();
     main_thread_id = main_thread;
     our_interpreter = PyInterpreterState_Get();
     ndp_host_gate = release_or_enqueue;

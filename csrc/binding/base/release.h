@@ -1,4 +1,4 @@
-/* Releasing owners that may need Python, without ever waiting for the GIL. */
+/* Releasing owners that may need Python, without ever blocking on the GIL. */
 #ifndef NDP_BINDING_BASE_RELEASE_H
 #define NDP_BINDING_BASE_RELEASE_H
 

@@ -18,6 +18,7 @@ cdef extern from "binding/exchange/satisfy.h":
     int ndpy_check_implicit_cast(DLDataType source, DLDataType target) except -1
     int ndpy_refuse_copy(const char *reason) except -1
     int ndpy_satisfy(ndp_loan *loan, const ndpy_needs *needs, const ndpy_source *source) except -1
+    object ndpy_write(ndp_loan *loan, const ndpy_framework *target)
     object ndpy_deliver(ndp_array *array, const ndpy_framework *target)
 
 cdef extern from "binding/exchange/copy.h":

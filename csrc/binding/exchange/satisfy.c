@@ -35,6 +35,8 @@ static const char *target_obstacle(const ndp_array *array, const ndpy_framework 
     if (NDP_UNLIKELY(target->shares_permuted) && !ndp_is_contiguous(array, 'C') &&
         !target->shares_permuted())
         return "this version of %s misreads an array that is not in C order";
+    if (NDP_UNLIKELY(target->row_major) && !ndp_is_contiguous(array, 'C'))
+        return "%s can share only row-major data";
     if (target->alignment) {
         const bool on_host = ndp_device_has(array->tensor.device, NDP_HOST_READABLE);
         if (!ndp_is_aligned(array, on_host ? target->alignment : target->device_alignment))
@@ -146,8 +148,9 @@ static int copy_with_engine(ndp_loan *loan, const ndpy_needs *needs) {
         return -1;
     }
     spec.flags = copy_is_padded(source, needs, spec.dtype) ? NDP_F_PADDED : 0;
-    ndpy_copy_order(source, !needs->order && needs->target->shares_permuted ? 'C' : needs->order,
-                    dim_order);
+    const bool c_order =
+        needs->target->row_major || (!needs->order && needs->target->shares_permuted);
+    ndpy_copy_order(source, c_order ? 'C' : needs->order, dim_order);
     ndp_array *copy;
     if (ndpy_duplicate(source, &spec, NDP_COPY_CHECK_RANGE, &copy) < 0) return -1;
     ndpy_capsule_commit(loan);

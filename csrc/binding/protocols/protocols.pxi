@@ -49,13 +49,17 @@ cdef int read_exported(x, list capsule, ndp_loan *loan) except -1:
         capsule.clear()
 
 
-cdef int read_dlpack(x, export, dict keywords, ndp_loan *loan) except -1:
-    """Reads through `export`, the __dlpack__ of `x`, asked first for a versioned capsule."""
+cdef object call_dlpack(export, dict keywords):
+    """Asks a __dlpack__ method for a capsule, and first for a versioned one."""
     try:
-        capsule = [export(max_version=OUR_VERSION, **keywords)]
+        return export(max_version=OUR_VERSION, **keywords)
     except TypeError:
-        capsule = [export(**keywords)]
-    return read_exported(x, capsule, loan)
+        return export(**keywords)
+
+
+cdef int read_dlpack(x, export, dict keywords, ndp_loan *loan) except -1:
+    """Reads through `export`, the __dlpack__ of `x`."""
+    return read_exported(x, [call_dlpack(export, keywords)], loan)
 
 
 cdef dict producer_keywords(x, PyObject *stream):

@@ -4,7 +4,11 @@ Each adapter reaches its library's arrays without DLPack where the library has a
 a fault in the producer cannot hide the same fault in the consumer.
 """
 
+import contextlib
+import importlib.util
 import pkgutil
+import sys
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -106,6 +110,100 @@ class TvmFfi:
         self.from_dlpack = tvm_ffi.from_dlpack
 
 
+class TensorFlow:
+    def __init__(self) -> None:
+        import tensorflow as tf
+
+        self._tf = tf
+        self.__version__ = tf.__version__
+        self.from_numpy = tf.constant
+        self.special_arrays = {"strings": lambda: (tf.constant(["a"]), None)}
+
+    def from_dlpack(self, x: Any) -> Any:
+        """It takes only a legacy capsule."""
+        return self._tf.experimental.dlpack.from_dlpack(x.__dlpack__())
+
+    def to_numpy(self, array: Any) -> Any:
+        return array.numpy()
+
+
+class Mlx:
+    def __init__(self) -> None:
+        import mlx.core as mx
+
+        self._mx = mx
+        self.__version__ = mx.__version__
+        self.from_dlpack = mx.from_dlpack
+
+    def from_numpy(self, values: Values) -> Any:
+        # Its array() narrows float64 unless it is told, and has no way in for bfloat16.
+        dtype = getattr(self._mx, values.dtype.name.replace("bool", "bool_"))
+        if values.dtype.name == "bfloat16":
+            return self._mx.array(values.view(np.uint16)).view(dtype)
+        return self._mx.array(values, dtype)
+
+    def to_numpy(self, array: Any) -> Any:
+        if array.dtype == self._mx.bfloat16:
+            return np.array(array.view(self._mx.uint16)).view(numpy_dtype("bfloat16"))
+        return np.array(array)
+
+
+class Paddle:
+    def __init__(self) -> None:
+        import paddle
+
+        self.__version__ = paddle.__version__
+        self.from_dlpack = paddle.from_dlpack
+        self.from_numpy = paddle.to_tensor
+        self.special_arrays = {
+            "requires_grad": lambda: (paddle.to_tensor([1.0], stop_gradient=False), None)
+        }
+
+    def to_numpy(self, array: Any) -> Any:
+        # It gives bfloat16 and float8 as integers.
+        return array.numpy().view(numpy_dtype(str(array.dtype).removeprefix("paddle.")))
+
+
+class Warp:
+    def __init__(self) -> None:
+        import warp as wp
+
+        wp.init()
+        self._wp = wp
+        self.__version__ = wp.__version__
+        self.from_dlpack = wp.from_dlpack
+
+    def from_numpy(self, values: Values) -> Any:
+        dtype = getattr(self._wp, values.dtype.name)
+        return self._wp.array(values, dtype=dtype, device="cpu", copy=False)
+
+    def to_numpy(self, array: Any) -> Any:
+        return array.numpy().view(numpy_dtype(array.dtype.__name__))
+
+
+class Registered:
+    """A framework from register_framework, whose arrays ndport makes."""
+
+    def __init__(self, name: str) -> None:
+        import ndport
+        from ndport._frameworks._registry import REGISTERED
+
+        hooks = REGISTERED[name]
+        if hooks.from_dlpack is None:
+            raise ValueError(f"{name} has no from_dlpack, so its arrays need an adapter to be made")
+        package = sys.modules.get(hooks.array_types[0].__module__.partition(".")[0])
+        self.__version__ = getattr(package, "__version__", "")
+        self.from_numpy = lambda values: ndport.convert(values, name)
+        # One that needs more of an NDArray than DLPack is no consumer.
+        plain = ndport.zeros(4)
+        producer = SimpleNamespace(
+            __dlpack__=plain.__dlpack__, __dlpack_device__=plain.__dlpack_device__
+        )
+        with contextlib.suppress(AttributeError, TypeError):
+            hooks.from_dlpack(producer)
+            self.from_dlpack = hooks.from_dlpack
+
+
 class Ndport:
     def __init__(self) -> None:
         import ndport
@@ -125,15 +223,34 @@ BUILT_IN: dict[str, type] = {
     "jax": Jax,
     "pyarrow": PyArrow,
     "tvm_ffi": TvmFfi,
+    "tensorflow": TensorFlow,
+    "mlx": Mlx,
+    "paddle": Paddle,
+    "warp": Warp,
     "ndport": Ndport,
 }
 
 
+def _find(target: str) -> object:
+    """module:name, or a module alone, is a framework that the module registers or an adapter."""
+    from ndport._core import _framework_names
+
+    if target == "cupy":
+        raise ValueError("the checker covers CPU memory only, and CuPy's arrays are on a GPU")
+    module, colon, name = target.partition(":")
+    if not colon and not importlib.util.find_spec(module.partition(".")[0]):
+        raise ValueError(f"expected one of {', '.join(BUILT_IN)}, a module, or module:attribute")
+    known = _framework_names()
+    importlib.import_module(module)
+    name = name or module
+    if name in _framework_names().keys() - known.keys():
+        return Registered(name)
+    return pkgutil.resolve_name(target)
+
+
 def load(target: str) -> object:
     """The adapter that `target` names. A class is called to make it."""
-    if target not in BUILT_IN and ":" not in target:
-        raise ValueError(f"expected one of {', '.join(BUILT_IN)}, or module:attribute")
-    adapter = BUILT_IN.get(target) or pkgutil.resolve_name(target)
+    adapter = BUILT_IN.get("pyarrow" if target == "arrow" else target) or _find(target)
     adapter = adapter() if isinstance(adapter, type) else adapter
     if not any(callable(getattr(adapter, name, None)) for name in ("from_numpy", "from_dlpack")):
         raise TypeError(f"an adapter needs from_numpy or from_dlpack, and {adapter!r} has neither")

@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="TARGET",
-        help="numpy, torch, jax, pyarrow, tvm_ffi, ndport, or module:attribute for your own "
-        "adapter: an object with from_dlpack, from_numpy or both",
+        help="numpy, torch, jax, pyarrow, tvm_ffi, tensorflow, mlx, paddle, warp or ndport; an "
+        "array API module; module:name for a framework that the module registers; or "
+        "module:attribute for an adapter: an object with from_dlpack, from_numpy or both",
     )
     parser.add_argument("--json", action="store_true", help="print every result as JSON")
     parser.add_argument(

@@ -2,7 +2,8 @@
 
 A folder holds the hooks of a framework that the extension knows: `trace`, and where its arrays can
 require grad, `differentiate` and `detach_advice`; framework.h names the rest. A file is named after
-a library's package, and registers that library when one of its types is first seen.
+a library's package, and registers that library when one of its types is first seen, or when
+convert() is given that name, which may leave out a leading "py".
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_native_call = Operator.__call__
+
 
 def _load(name: str) -> Any:
     from importlib import import_module
@@ -23,10 +26,19 @@ def _load(name: str) -> Any:
     return import_module(f".{name}", __name__)
 
 
-def _load_library_of(cls: type) -> None:
-    for package in {str(base.__module__).partition(".")[0] for base in cls.__mro__}:
-        if not package.startswith("_") and os.path.isfile(f"{__path__[0]}/{package}.py"):
-            _load(package)
+def _load_library_of(cls: type, has_table: bool) -> None:
+    packages = {str(base.__module__).partition(".")[0] for base in cls.__mro__}
+    # A script's own warp.py is no package.
+    packages = {name for name in packages if hasattr(sys.modules.get(name), "__path__")}
+    files = [name for name in packages if os.path.isfile(f"{__path__[0]}/{name}.py")]
+    for name in files:
+        _load(name)
+    if not files and not has_table and hasattr(cls, "__array_namespace__"):
+        _load("_array_api").adopt(cls)
+
+
+def _load_target(to: object) -> object:
+    return _load("_targets").resolve(to)
 
 
 def _register_torch(self: Operator) -> Any:
@@ -48,7 +60,7 @@ def _register_jax(self: Operator) -> None:
 
 
 def register_hooks() -> None:
-    _set_loaders(_load, _load_library_of)
+    _set_loaders(_load, _load_library_of, _load_target)
     _add_method(Operator, "register_torch", _register_torch)
     _add_method(Operator, "register_autocast", _register_autocast)
     _add_method(Operator, "register_jax", _register_jax)

@@ -9,9 +9,7 @@ cdef int read_raw_capsule(x, ndp_loan *loan, unsigned mode, PyObject *stream,
 cdef int read_instance(x, ndp_loan *loan, unsigned mode, PyObject *stream,
                        const ndpy_reader *reader) except -1:
     """The type says nothing, so the protocols are looked for on the object."""
-    if getattr(x, "__dlpack__", None) is not None and not isinstance(x, type):
-        return read_any_producer(x, loan, mode, stream, reader)
-    outcome = read_interfaces(x, loan) if mode & NDPY_INTERFACES else NDPY_NOT_ARRAY
+    cdef int outcome = read_protocols(x, loan, mode, stream, reader)
     if outcome == NDPY_NOT_ARRAY and mode & NDPY_VALUES and (is_number(x) or is_sequence(x)):
         return NDPY_UNRESOLVED
     return outcome
@@ -19,6 +17,18 @@ cdef int read_instance(x, ndp_loan *loan, unsigned mode, PyObject *stream,
 
 cdef object why_values_unresolved(x):
     return "Python values have no array memory to share", "ndport.asarray(x)"
+
+
+cdef int read_table_if_allowed(x, ndp_loan *loan, unsigned mode, PyObject *stream,
+                               const ndpy_reader *reader) except -1:
+    """A table knows nothing of what __dlpack__ refuses, such as a tensor that requires grad. The
+    table is still what is read, as it has the flags and the stream."""
+    export = getattr(x, "__dlpack__", None)
+    if export is not None:
+        locate = getattr(x, "__dlpack_device__", None)
+        unordered = locate is not None and ndp_has_streams(parse_device(locate()))
+        call_dlpack(export, {"stream": -1} if unordered else {})
+    return ndpy_read_table(x, loan, mode, stream, reader)
 
 
 ctypedef struct table_library:
@@ -43,7 +53,8 @@ cdef table_library *library_with(const DLPackExchangeAPI *table) except NULL:
             NDPY_ACCEPTS_GAPS | NDPY_ACCEPTS_PACKED | NDPY_ACCEPTS_DEVICES | NDPY_ACCEPTS_PINNED)
         ndpy_use_table(&made.framework, table)
         made.through_table = ndpy_reader(
-            &made.framework, ndpy_read_table, NDPY_ON_CURRENT_STREAM | NDPY_IGNORES_STREAM, 0)
+            &made.framework, read_table_if_allowed,
+            NDPY_ON_CURRENT_STREAM | NDPY_IGNORES_STREAM, 0)
         made.through_method = ndpy_reader(&made.framework, read_any_producer, 0, 0)
         table_libraries.setdefault(<uintptr_t>table, <uintptr_t>made)
     return <table_library *><uintptr_t>table_libraries[<uintptr_t>table]
@@ -60,7 +71,7 @@ cdef int generic_claims(const ndpy_framework *framework, cls, ndpy_reader **out)
     cdef const DLPackExchangeAPI *table = find_table(cls)
     cdef table_library *library
     # If this adds a framework, the type cache asks again.
-    load_library_of(cls)
+    load_library_of(cls, table != NULL)
     if cls is type(NDArray.__dlpack_c_exchange_api__):
         out[0] = &capsule_reader
     elif table:

@@ -4,40 +4,132 @@
 ctypedef struct registered_library:
     ndpy_framework framework
     ndpy_reader reader
+    ndpy_reader through_table
 
 
 cdef int registered_claims(const ndpy_framework *framework, cls, ndpy_reader **out) except -1:
+    cdef registered_library *library = <registered_library *>framework
     for base in (<object>framework.hooks).array_types:
         if derives(cls, base):
-            out[0] = &(<registered_library *>framework).reader
+            only_table = framework.table != NULL and getattr(cls, "__dlpack__", None) is None
+            out[0] = &library.through_table if only_table else &library.reader
     return 0
 
 
 cdef int read_registered(x, ndp_loan *loan, unsigned mode, PyObject *stream,
                          const ndpy_reader *reader) except -1:
+    cdef bint by_table = reader == &(<registered_library *>reader.framework).through_table
+    cdef int outcome
     library = <object>reader.framework.hooks
-    read_dlpack(x, library.exporter(x), producer_keywords(x, stream), loan)
-    if not library.writable:
+    if not (mode & NDPY_INTERFACES or by_table or hasattr(x, "__dlpack__")):
+        return NDPY_NOT_ARRAY
+    if is_masked(type(x)):
+        refuse_masked()
+    if library.refuse is not None and (reason := library.refuse(x)):
+        raise BufferError(f"this {library.title} array cannot be exchanged: {reason}")
+    if (library.requires_grad is not None and not mode & NDPY_ALLOW_GRAD
+            and library.requires_grad(x)):
+        return NDPY_REQUIRES_GRAD
+    held = x if library.export is None else library.export(x)
+    if held is None:
+        raise TypeError(f"the export of {library.title} returned None, expected an array")
+    if held is not x and framework_of(held) != reader.framework:
+        outcome = read_stand_in(x, held, loan, mode)
+    else:
+        outcome = (ndpy_read_table(held, loan, mode, stream, reader) if by_table
+                   else read_protocols(held, loan, mode, stream, reader))
+        if library.writable and loan.array.flags & NDP_F_LEGACY_OK:
+            loan.array.flags &= ~(NDP_F_READONLY | NDP_F_LEGACY_OK)
+    if library.writable is False:
         loan.array.flags |= NDP_F_READONLY
-    return NDPY_READ
+    return outcome
+
+
+cdef int check_registered_dtype(const ndpy_framework *framework, DLDataType dtype) except -1:
+    dtypes = (<object>framework.hooks).dtypes
+    return 0 if dtypes is None or dtype_name(dtype) in dtypes else refuse_dtype(framework, dtype)
 
 
 cdef object write_registered(const ndpy_framework *framework, ndp_loan *loan):
-    return (<object>framework.hooks).from_dlpack(ndpy_wrap_loan(loan))
+    library = <object>framework.hooks
+    if library.writable is False:
+        # A library that never writes loses nothing by a legacy capsule.
+        loan.array.flags |= NDP_F_LEGACY_OK
+    return library.from_dlpack(ndpy_wrap_loan(loan))
+
+
+cdef int mark_registered_written(x) except -1:
+    (<object>framework_of(x).hooks).mark_written(x)
+    return 0
+
+
+cdef uint32_t accepted_by(description) except? 0:
+    if description.from_dlpack is None:
+        return NDPY_ACCEPTS_ALL  # its operator results are NDArrays
+    return (NDPY_ACCEPTS_PACKED
+            | (NDPY_ACCEPTS_READONLY if description.accepts_readonly else 0)
+            | (NDPY_ACCEPTS_NEGATIVE_STRIDES if description.accepts_negative_strides else 0)
+            | (NDPY_ACCEPTS_GAPS if description.accepts_gaps else 0)
+            | (NDPY_ACCEPTS_DEVICES if description.accepts_devices else 0))
 
 
 def _add_framework(description):
+    cdef const DLPackExchangeAPI *table = find_table(description.array_types[0])
     cdef registered_library *made = <registered_library *>calloc(1, sizeof(registered_library))
     if not made:
         raise MemoryError
+    cdef ndpy_framework *framework = &made.framework
     Py_INCREF(description)
-    made.framework.hooks = <PyObject *>description
-    made.reader = ndpy_reader(&made.framework, read_registered, 0, 0)
-    made.framework.title = PyUnicode_AsUTF8AndSize(description.name, NULL)
-    made.framework.claims = registered_claims
-    made.framework.axes = axes_from_hooks
-    # Until it is known to be more careful, a library gets only dense, writable host memory.
-    made.framework.accepts = NDPY_ACCEPTS_PACKED
+    framework.hooks = <PyObject *>description
+    framework.title = PyUnicode_AsUTF8AndSize(description.title, NULL)
+    framework.claims = registered_claims
+    framework.axes = axes_from_hooks
+    framework.accepts = accepted_by(description)
+    made.reader = ndpy_reader(framework, read_registered, 0, 0)
+    made.through_table = ndpy_reader(
+        framework, read_registered, NDPY_ON_CURRENT_STREAM | NDPY_IGNORES_STREAM, 0)
+    if table:
+        ndpy_use_table(framework, table)
+        framework.write = NULL
     if description.from_dlpack is not None:
-        made.framework.write = write_registered
-    add_framework(&made.framework, description.name)
+        framework.write = write_registered
+        framework.check_dtype = check_registered_dtype
+        framework.alignment = framework.device_alignment = description.alignment
+        framework.row_major = not (description.accepts_transposed or description.accepts_gaps)
+        framework.may_copy = True
+    if description.mark_written is not None:
+        framework.mark_written = mark_registered_written
+    if description.name is None:
+        ndpy_add_framework(framework)
+    else:
+        add_framework(framework, description.name)
+
+
+def _framework_names():
+    """Each framework's name, and whether convert() can make its arrays."""
+    cdef ndpy_framework *each = ndpy_frameworks
+    names = {}
+    while each:
+        if each.name:
+            names[<object>each.name] = is_target(each)
+        each = each.next
+    return names
+
+
+def _framework_of(cls):
+    """The name and the hooks of a type's framework. Either may be None."""
+    if not isinstance(cls, type):
+        raise TypeError(f"expected a class, got {type_name(cls)}")
+    cdef ndpy_framework *framework = ndpy_reader_of(<PyTypeObject *>cls).framework
+    return (<object>framework.name if framework.name else None,
+            <object>framework.hooks if framework.claims == registered_claims else None)
+
+
+def _detached(x):
+    """An NDArray on the memory of `x`, even if that requires grad."""
+    cdef ndp_loan loan
+    read_in_place(x, "x", NDPY_INTERFACES | NDPY_ALLOW_GRAD | NDPY_IMPORTING, &loan)
+    try:
+        return ndpy_wrap_loan(&loan)
+    finally:
+        ndpy_loan_end(&loan)

@@ -151,7 +151,7 @@ cdef object place_jax_result(result, const ndpy_slot *slots, const char *op_name
 
 
 cdef object place_jax(x, source, like, c_bool may_copy):
-    if isinstance(like, (str, type)):
+    if isinstance(like, (str, type, type(sys))):
         like = source
         if like is x or framework_of(like) != &jax_framework or not hasattr(like, "sharding"):
             return x

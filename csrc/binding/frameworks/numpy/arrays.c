@@ -48,6 +48,13 @@ NDP_COLD static int learn_dtype(numpy_dtype *descriptor) {
     return row;
 }
 
+/* Whether the memory is held through a memoryview, as numpy.frombuffer holds it. */
+static inline bool locks_buffer(const numpy_array *array) {
+    PyObject *base = array->base;
+    while (base && Py_IS_TYPE(base, Py_TYPE(array))) base = ((numpy_array *)base)->base;
+    return base && PyMemoryView_Check(base);
+}
+
 int ndpy_read_numpy(PyObject *x, ndp_loan *loan, unsigned Py_UNUSED(mode),
                     PyObject *Py_UNUSED(stream), const ndpy_reader *Py_UNUSED(self)) {
     const numpy_array *array = (numpy_array *)x;
@@ -72,6 +79,7 @@ int ndpy_read_numpy(PyObject *x, ndp_loan *loan, unsigned Py_UNUSED(mode),
         flags |= NDP_F_SWAPPED;
     loan->array.flags = (uint16_t)flags;
     ndpy_loan_hold(loan, Py_NewRef(x));
+    if (NDP_UNLIKELY(locks_buffer(array))) loan->owner_flags |= NDPY_OWNER_LOCKS_BUFFER;
     return ndpy_describe_bytes(loan, array->ndim, array->shape, array->strides);
 }
 

@@ -1,0 +1,63 @@
+# Objects that hand over their values as another array, which they may have had to compute.
+
+
+cdef inline bint must_share(unsigned mode) noexcept:
+    return mode & NDPY_NO_COPY or not mode & NDPY_VALUES
+
+
+cdef int read_stand_in(x, stand_in, ndp_loan *loan, unsigned mode) except -1:
+    """Reads the array that `x` gave for itself, or with None the one that its __array__ gives."""
+    try:
+        if stand_in is None:
+            stand_in = shared_by_array_method(x) if must_share(mode) else call_array_method(x, {})
+        array = asarray(stand_in, copy=False if must_share(mode) else None)
+    except CopyRequiredError as error:
+        if mode & NDPY_VALUES:
+            raise
+        raise BufferError(
+            f"this {type_name(x)} has no memory to use in place; pass ndport.asarray(x), a copy"
+        ) from error
+    ndpy_snapshot(array, loan)
+    if not loan.owner.release and loan.array.storage:
+        ndp_loan_pin(loan)
+    return NDPY_READ
+
+
+cdef object call_array_method(x, dict keywords):
+    array = x.__array__(**keywords)
+    if not isinstance(array, NDArray) and not derives(type(array), loaded("numpy", "ndarray")):
+        raise TypeError(
+            f"{type_name(x)}.__array__() returned {type_name(array)}, expected a NumPy array")
+    return array
+
+
+cdef object shared_by_array_method(x):
+    reason = f"{type_name(x)} cannot give its values without one"
+    try:
+        first, second = [call_array_method(x, {"copy": False}) for _ in range(2)]
+    except (ValueError, RuntimeError, TypeError) as error:
+        # NumPy's protocol names the first, polars raises the second, and an old signature the last.
+        ndpy_refuse_copy(f"{reason} ({str(error).partition(chr(10))[0]})".encode())
+    # Some ignore the keyword. Two copies that are alive at once cannot have one address.
+    cdef NDArray array = asarray(first, copy=False)
+    if array.size and array.data_ptr != asarray(second).data_ptr:
+        ndpy_refuse_copy(reason.encode())
+    return array
+
+
+cdef int read_protocols(x, ndp_loan *loan, unsigned mode, PyObject *stream,
+                        const ndpy_reader *reader) except -1:
+    """Reads through the first protocol that the object has."""
+    if isinstance(x, type):
+        return NDPY_NOT_ARRAY
+    if getattr(x, "__dlpack__", None) is not None:
+        return read_any_producer(x, loan, mode, stream, reader)
+    if not mode & NDPY_INTERFACES:
+        return NDPY_NOT_ARRAY
+    cdef int outcome = read_interfaces(x, loan)
+    if outcome != NDPY_NOT_ARRAY or getattr(x, "__array__", None) is None:
+        return outcome
+    read_stand_in(x, None, loan, mode)
+    if not mode & NDPY_VALUES:
+        loan.array.flags |= NDP_F_READONLY  # it may be a cache, in which a write would be lost
+    return NDPY_READ

@@ -1,0 +1,108 @@
+"""Joins an operator's backward to the autodiff of a registered framework."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ndport._core import Operator, _detached, _key_names, convert
+from ndport._ops.backward import backward_of, gradients
+from ndport._ops.keys import DispatchKey, exclude_keys
+from ndport._ops.nested import as_returned
+from ndport._ops.state import sides_of
+
+if TYPE_CHECKING:
+    from ndport._frameworks._registry import Framework
+
+#: From the inputs to the outputs.
+Forward = Callable[[Sequence[Any]], list[Any]]
+#: From the outputs' gradients, the inputs and the outputs, to a gradient or None for each input.
+Backward = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], list[Any]]
+#: Gives forward(inputs), recorded so that backward is its derivative.
+CustomGradient = Callable[[Forward, Backward, list[Any]], Sequence[Any]]
+
+
+class _Thread(threading.local):
+    in_backward = False
+
+
+_thread = _Thread()
+
+
+def _refuse(op: Operator, reason: str, way_out: str) -> NoReturn:
+    raise BufferError(
+        f"{op.name}: an argument requires grad, but {reason}, so its gradient would be lost; "
+        f"{way_out}"
+    )
+
+
+def _own_inputs(library: Framework, op: Operator, args: list[Any]) -> list[Any]:
+    """The tensor arguments as the framework's arrays, which is what the backward is to get."""
+    inputs: list[Any] = []
+    for param, x in sides_of(op)[0].each(args):
+        if param.written:
+            _refuse(op, f"{param.name} is written, which {library.title} cannot record", library.advice)
+        if isinstance(x, library.array_types):
+            inputs.append(x)
+        elif inputs:
+            inputs.append(convert(x, library.name, copy=True))
+        else:
+            raise TypeError(
+                f"{op.name}: an argument requires grad, but {param.name}, which decides the type "
+                f"of the results, is {type(x).__name__}; pass nd.convert({param.name}, "
+                f"{library.name!r})"
+            )
+    return inputs
+
+
+class _Call:
+    def __init__(self, library: Framework, op: Operator, args: list[Any]) -> None:
+        self.library, self.op = library, op
+        self.taken, self.given = sides_of(op)
+        self.args = self.taken.outline(args)
+        self.results: list[Any] = []
+
+    def forward(self, inputs: Sequence[Any]) -> list[Any]:
+        arrays = [_detached(x) for x in inputs]
+        results = self.op.call_boxed(self.taken.refill(self.args, arrays))
+        self.results = self.given.outline(results)
+        # A framework that can write takes each result for a new array.
+        addresses = {array.data_ptr for array in arrays} if self.library.writable else ()
+        return [
+            convert(result, self.library.name, copy=result.data_ptr in addresses or None)
+            for result in self.given.tensors(results)
+        ]
+
+    def backward(
+        self, grads: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> list[Any]:
+        function = backward_of(self.op, f"or {self.library.advice}").function
+        args = tuple(self.taken.refill(self.args, inputs))
+        results = tuple(self.given.refill(self.results, outputs))
+        given = self.given.refill(self.results, grads)
+        given = [grad if i in self.given.places else None for i, grad in enumerate(given)]
+        before, _thread.in_backward = _thread.in_backward, True
+        try:
+            returned = function(tuple(given), args, results)
+        finally:
+            _thread.in_backward = before
+        return gradients(self.op, returned, args, self.library.array_types[0])
+
+
+def differentiate(library: Framework, op: Operator, args: list[Any], past_layers: bool) -> Any:
+    """Where a call goes when a tensor requires grad. `args` is every argument, in order."""
+    if past_layers:
+        keys = map(DispatchKey, _key_names().values())
+        with exclude_keys([key for key in keys if key > DispatchKey.Autograd]):
+            return differentiate(library, op, args, False)
+    if library.custom_gradient is None:
+        _refuse(op, f"{library.title} has no custom_gradient to join", library.advice)
+    # Inside a backward, a framework may be recording for a second derivative that is never taken.
+    # The error then waits until it is.
+    if not _thread.in_backward:
+        backward_of(op, f"or {library.advice}")
+    inputs = _own_inputs(library, op, args)
+    call = _Call(library, op, args)
+    outputs = library.custom_gradient(call.forward, call.backward, inputs)
+    return as_returned(call.given.refill(call.results, outputs))

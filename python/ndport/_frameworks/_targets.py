@@ -1,0 +1,54 @@
+"""What the `to` of convert() means, when it is not yet a framework that can be a target."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from ndport._core import _framework_names, _framework_of
+
+
+def _files() -> list[str]:
+    names = os.listdir(os.path.dirname(__file__))
+    return [name[:-3] for name in names if name.endswith(".py") and not name.startswith("_")]
+
+
+def file_of(name: str) -> str | None:
+    """The file of this package that registers the library."""
+    return next((file for file in _files() if name in (file, file.removeprefix("py"))), None)
+
+
+def _by_name(name: str) -> str:
+    file = file_of(name)
+    if file is not None:
+        import_module(f".{file}", __package__)
+        name = file.removeprefix("py")
+    names = _framework_names()
+    if names.get(name):
+        return name
+    if name in names:
+        raise ValueError(f"to is {name!r}, which is only a source; convert to 'numpy' and wrap that")
+    targets = ", ".join(repr(known) for known, is_target in names.items() if is_target)
+    raise ValueError(
+        f"to is {name!r}, expected one of {targets}, or the name of another library, such as "
+        "'tensorflow'; register_framework() adds one"
+    )
+
+
+def resolve(to: Any) -> object:
+    """The name, the array or the type that stands for `to`."""
+    if isinstance(to, str):
+        return _by_name(to)
+    if isinstance(to, ModuleType):
+        package = to.__name__.partition(".")[0]
+        if package in _framework_names() or file_of(package):
+            return _by_name(package)
+        if not hasattr(to, "from_dlpack") or not hasattr(to, "zeros"):
+            raise TypeError(f"to is the module {to.__name__}, which is not an array API namespace")
+        to = to.zeros(1)
+    name, hooks = _framework_of(to if isinstance(to, type) else type(to))
+    if name is None and hooks is not None:
+        hooks.require_namespace(to)
+    return to

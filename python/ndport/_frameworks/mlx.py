@@ -1,0 +1,71 @@
+"""MLX, whose arrays are lazy and immutable."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mlx.core as mx
+
+from ndport._core import NDArray
+from ndport._frameworks._gradients import Backward, Forward
+from ndport._frameworks._registry import INTEGERS, REGISTERED, register_framework
+
+
+def _from_dlpack(array: NDArray) -> Any:
+    # Its from_dlpack narrows float64.
+    return mx.asarray(array, dtype=mx.float64) if array.dtype == "float64" else mx.from_dlpack(array)
+
+
+def _requires_grad(x: Any) -> bool:
+    """Nothing says whether a transformation is tracing an array, except that async_eval refuses
+    whatever is computed from one."""
+    try:
+        mx.async_eval(mx.stop_gradient(x))
+    except ValueError as error:
+        if "transformation" not in str(error):
+            raise
+        return True
+    return False
+
+
+def _evaluated(x: Any) -> Any:
+    try:
+        mx.eval(x)
+    except ValueError as error:
+        raise BufferError(
+            "an MLX array has no memory inside mx.compile or mx.vmap; make the call outside"
+        ) from error
+    return x
+
+
+def _refuse_jvp(*_: Any) -> Any:
+    raise BufferError("an operator has no tangent under mx.jvp; use mx.grad or mx.vjp")
+
+
+def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) -> Sequence[Any]:
+    # One list each way, as MLX unwraps a lone argument or result.
+    call = mx.custom_function(forward)
+
+    def vjp(primals: list[Any], cotangents: list[Any], outputs: list[Any]) -> list[Any]:
+        # That of a sum is one number broadcast, which a kernel may not take.
+        grads = [mx.contiguous(g) if mx.issubdtype(g.dtype, mx.inexact) else None for g in cotangents]
+        found = backward(grads, primals, outputs)
+        return [mx.zeros_like(x) if g is None else g for g, x in zip(found, primals, strict=True)]
+
+    call.vjp(vjp)
+    call.jvp(_refuse_jvp)
+    outputs: Sequence[Any] = call(inputs)
+    return outputs
+
+
+register_framework(
+    "mlx",
+    mx.array,
+    from_dlpack=_from_dlpack,
+    dtypes=("bool", *INTEGERS, "float16", "bfloat16", "float32", "float64", "complex64"),
+    accepts_readonly=True,
+    accepts_gaps=True,
+    export=_evaluated,
+    requires_grad=_requires_grad,
+    custom_gradient=_custom_gradient,
+)
+REGISTERED["mlx"].advice = "pass numpy.array(x), or make the call outside the transformation"

@@ -1,0 +1,68 @@
+"""TensorFlow, in eager mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+
+from ndport._frameworks._gradients import Backward, Forward
+from ndport._frameworks._registry import REGISTERED, STANDARD_DTYPES, register_framework
+
+_DTYPES = (*STANDARD_DTYPES, "float16", "bfloat16")
+
+
+def _refuse(x: Any) -> str | None:
+    dtype = tf.as_dtype(x.dtype).base_dtype
+    # Its __dlpack__ aborts on a string.
+    if dtype.name not in _DTYPES:
+        return f"TensorFlow cannot export {dtype.name}; use tf.cast() or numpy() first"
+    # Even an eager tensor would become a constant of the graph, which no later tape can watch.
+    if not tf.executing_eagerly() or tf.is_symbolic_tensor(x):
+        error: Any = BufferError(
+            "inside tf.function or another graph, a tensor has no memory; wrap the call in "
+            "tf.py_function, or in tf.numpy_function if it needs no gradient"
+        )
+        error.ag_pass_through = True  # or AutoGraph would make a StagingError of it
+        raise error
+    return None
+
+
+def _requires_grad(x: Any) -> bool:
+    # No public function says whether a tape or a forward accumulator is watching.
+    return bool(pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes([tf.convert_to_tensor(x)]))
+
+
+def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) -> Sequence[Any]:
+    def call(*tensors: Any) -> Any:
+        outputs = forward(tensors)
+
+        def gradient(*grads: Any) -> list[Any]:
+            # The gradient of a gather is an IndexedSlices.
+            dense = [
+                tf.convert_to_tensor(grad) if y.dtype.is_floating or y.dtype.is_complex else None
+                for grad, y in zip(grads, outputs, strict=True)
+            ]
+            return backward(dense, tensors, recorded)
+
+        return outputs, gradient
+
+    recorded: list[Any] = []
+    recorded += tf.custom_gradient(call)(*map(tf.convert_to_tensor, inputs))
+    return recorded
+
+
+register_framework(
+    "tensorflow",
+    # The second is the base of variables too, Keras's among them.
+    (tf.Tensor, tf.__internal__.types.Tensor),
+    from_dlpack=lambda array: tf.experimental.dlpack.from_dlpack(array.__dlpack__()),
+    dtypes=_DTYPES,
+    alignment=64,  # its kernels abort on less
+    accepts_readonly=True,
+    refuse=_refuse,
+    export=tf.convert_to_tensor,
+    requires_grad=_requires_grad,
+    custom_gradient=_custom_gradient,
+)
+REGISTERED["tensorflow"].advice = "pass tf.stop_gradient(x)"

@@ -1,0 +1,128 @@
+"""convert_tree, and the containers that the extension does not rebuild itself."""
+
+from __future__ import annotations
+
+import copy as copying
+import dataclasses
+import operator
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndport._core import DType, _framework_of, _Walk
+
+if TYPE_CHECKING:
+    from ndport._core import _DeviceLike, _DTypeLike, _Order
+
+_ARRAY_PROTOCOLS = (
+    "__dlpack__",
+    "__array__",
+    "__array_interface__",
+    "__cuda_array_interface__",
+    "__dlpack_c_exchange_api__",
+)
+
+
+def _is_array(x: object) -> bool:
+    cls = type(x)
+    if isinstance(x, type | np.generic):
+        return False
+    # Not hasattr(x, ...): a proxy or an attribute dict may answer to any name.
+    own = getattr(x, "__dict__", ())
+    return any(hasattr(cls, name) or name in own for name in _ARRAY_PROTOCOLS)
+
+
+def _children(walk: _Walk, values: Iterable[Any], step: Callable[[int], str]) -> list[Any]:
+    results: list[Any] = []
+    for value in values:
+        try:
+            results.append(walk.visit(value))
+        except Exception:
+            walk.path.append(step(len(results)))
+            raise
+    return results
+
+
+def _mapping(walk: _Walk, node: Any) -> Any:
+    keys, values = list(node), list(node.values())
+    results = _children(walk, values, lambda index: f"[{keys[index]!r}]")
+    pairs = zip(keys, results, strict=True)
+    if not isinstance(node, dict | UserDict):
+        # A shallow copy of any other mapping could share its storage with the original.
+        return node if all(map(operator.is_, values, results)) else type(node)(dict(pairs))
+    made = copying.copy(node)
+    if getattr(node, "__dict__", None) is node:  # an attribute dict, which a copy would unlink
+        made.__dict__ = made
+    for key, result in pairs:
+        made[key] = result
+    return made
+
+
+def _sequence(walk: _Walk, node: Any) -> Any:
+    cls = type(node)
+    fields = getattr(cls, "_fields", None)
+    results = _children(walk, node, lambda i: f".{fields[i]}" if fields else f"[{i}]")
+    if not isinstance(node, tuple):
+        made = copying.copy(node)
+        made.clear()
+        made.extend(results)
+        return made
+    if all(map(operator.is_, node, results)):
+        return node
+    return cls._make(results) if fields else cls(results)
+
+
+def _dataclass(walk: _Walk, node: Any) -> Any:
+    names = [field.name for field in dataclasses.fields(node) if hasattr(node, field.name)]
+    results = _children(walk, (getattr(node, name) for name in names), lambda i: f".{names[i]}")
+    # Not dataclasses.replace, which runs __post_init__ again and refuses init=False.
+    made = copying.copy(node)
+    for name, result in zip(names, results, strict=True):
+        object.__setattr__(made, name, result)
+    return made
+
+
+def _visit_other(walk: _Walk, node: Any) -> Any:
+    if isinstance(node, Mapping):
+        return _mapping(walk, node)
+    if isinstance(node, list | tuple | UserList | deque):
+        return _sequence(walk, node)
+    if _is_array(node) or _framework_of(type(node))[1] is not None:
+        return walk.array(node)
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return _dataclass(walk, node)
+    return node
+
+
+def convert_tree(
+    tree: Any,
+    to: object,
+    /,
+    *,
+    dtype: _DTypeLike | Mapping[Any, _DTypeLike] | None = None,
+    device: _DeviceLike | None = None,
+    order: _Order | None = None,
+    copy: bool | None = None,
+    assume_writable: bool = False,
+) -> Any:
+    """The same dicts, lists, tuples, named tuples and dataclasses, with each array converted.
+
+    Other leaves are passed through, and arrays on the same memory stay so even when copied. dtype
+    is that of every array, or a dict from source dtypes to target dtypes. The other arguments are
+    as in convert(). Shared arrays change when the source does; copy=True takes a snapshot.
+    """
+    casts = None
+    if dtype is not None and isinstance(dtype, Mapping):
+        casts, dtype = {DType(source): DType(target) for source, target in dtype.items()}, None
+    walk = _Walk(_visit_other, to, dtype, casts, device, order, copy, assume_writable)
+    try:
+        return walk.visit(tree)
+    except Exception as error:
+        place = "tree" + "".join(reversed(walk.path))
+        if len(error.args) == 1 and isinstance(error.args[0], str):
+            error.args = (f"{place}: {error.args[0]}",)
+        elif hasattr(error, "add_note"):
+            error.add_note(f"at {place}")
+        raise

@@ -1,0 +1,223 @@
+"""Under TensorFlow, MLX and Paddle, an operator's gradient is joined or refused, and never lost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import ndport as nd
+from libraries.peers import DIFFERENTIATING, peer_named
+
+
+@dataclass
+class Autodiff:
+    #: grad(function, *arrays) gives the gradient of the sum of the function's result, for each.
+    grad: Callable
+    detach: Callable
+
+
+def tensorflow(tf):
+    def grad(function, *arrays):
+        with tf.GradientTape() as tape:
+            tape.watch(arrays)
+            loss = tf.reduce_sum(function(*arrays))
+        return tape.gradient(loss, arrays, unconnected_gradients="zero")
+
+    return Autodiff(grad, tf.stop_gradient)
+
+
+def mlx(_):
+    import mlx.core as mx
+
+    def grad(function, *arrays):
+        return mx.grad(lambda each: function(*each).sum())(list(arrays))
+
+    return Autodiff(grad, lambda x: mx.array(np.array(x)))
+
+
+def paddle(paddle):
+    def grad(function, *arrays):
+        for x in arrays:
+            x.stop_gradient = False
+        return paddle.grad(function(*arrays).sum(), arrays, create_graph=True)
+
+    return Autodiff(grad, lambda x: x.detach())
+
+
+@pytest.fixture(params=DIFFERENTIATING)
+def package(request):
+    return request.param
+
+
+@pytest.fixture
+def autodiff(package):
+    return globals()[package](pytest.importorskip(package))
+
+
+@pytest.fixture
+def grad(package, autodiff):
+    """The same on lists of numbers."""
+    peer = peer_named(package)
+
+    def on_lists(function, *lists):
+        arrays = [peer.make(np.array(values, np.float32)) for values in lists]
+        return [peer.read(found).tolist() for found in autodiff.grad(function, *arrays)]
+
+    return on_lists
+
+
+@pytest.fixture
+def product(define):
+    return define(
+        "product(Tensor{T [*s]} x, Tensor{T [*s]} y, float k=1.0) -> Tensor{T [*s]}",
+        lambda x, y, k: k * x * y,
+        lambda grads, args, results: [args[2] * grads[0] * args[i] for i in (1, 0)],
+    )
+
+
+def test_a_backward_that_calls_an_operator_joins_the_gradient(grad, twice):
+    twice.register_backward(lambda grads, args, results: twice(grads[0]))
+    assert grad(lambda x: x + twice(x), [1, 2]) == [[3, 3]]
+    assert grad(lambda x: twice(twice(x * x)), [1, 2]) == [[8, 16]]
+
+
+def test_a_native_kernel_is_joined(grad):
+    with open("docs/examples/rmsnorm.cpp") as source:
+        demo = nd.load_inline(source.read(), language="c++")
+    demo.rms_norm.register_backward(lambda grads, args, _: demo.rms_norm_backward(*grads, *args))
+    x, weight = np.array([[1.0, 2, 2, 4]]), np.array([1.0, 2, 3, 4])
+    rms = np.sqrt((x * x).mean())
+    expected = weight / rms - x * (x * weight).mean() / rms**3, x[0] / rms
+    for found, wanted in zip(grad(demo.rms_norm, x, weight), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_without_a_backward_the_call_is_refused(grad, twice):
+    with pytest.raises(BufferError, match="no backward, so its gradient would be lost"):
+        grad(lambda x: x + twice(x), [1, 2])
+    with pytest.raises(BufferError, match="no backward"):
+        grad(lambda x: x + twice(x * 3), [1, 2])
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        nd.asarray,
+        nd.from_dlpack,
+        lambda x: nd.convert(x, "torch"),
+        lambda x: nd.asarray(x, copy=True),
+        lambda x: nd.asarray([x, x]),
+        lambda x: nd.convert_tree({"x": x}, "numpy"),
+        lambda x: nd.copyto(np.zeros(2, np.float32), x),
+    ],
+)
+def test_an_exchange_of_a_watched_array_is_refused(grad, take):
+    with pytest.raises(BufferError, match="requires grad, and its gradient would be lost"):
+        grad(lambda x: (take(x * 2), x)[1], [1, 2])
+
+
+def test_a_watched_array_is_no_number(grad, define):
+    scale = define("scale(Tensor x, float k) -> Tensor", lambda x, k: k * x)
+    with pytest.raises(TypeError, match="expected float"):
+        grad(lambda x: (scale(np.ones(2), x[0]), x)[1], [1, 2])
+
+
+def test_the_advised_way_out_makes_a_constant(grad, autodiff, twice):
+    assert grad(lambda x: x * twice(autodiff.detach(x)), [1, 2]) == [[2, 4]]
+
+
+def test_an_unwatched_array_needs_no_backward(package, grad, twice):
+    constant = peer_named(package).make(np.array([3, 4], np.float32))
+    assert grad(lambda x: x * twice(constant), [1, 2]) == [[6, 8]]
+
+
+def test_each_argument_gets_its_gradient(grad, product):
+    assert grad(lambda x, y: product(x, y, 2.0), [1, 2], [3, 4]) == [[6, 8], [2, 4]]
+    assert grad(lambda x: product(x, x), [1, 2]) == [[2, 4]]
+
+
+def test_another_librarys_array_is_a_constant(grad, product):
+    constant = np.array([3, 4], np.float32)
+    assert grad(lambda x: product(x, constant), [1, 2]) == [[3, 4]]
+    with pytest.raises(TypeError, match="decides the type"):
+        grad(lambda x: product(constant, x), [1, 2])
+
+
+def test_a_tensor_that_torch_watches_is_not_taken_for_a_constant(grad, product):
+    import torch
+
+    watched = torch.ones(2, requires_grad=True)
+    with pytest.raises((BufferError, TypeError), match="requires grad"):
+        grad(lambda x: product(x, watched), [1, 2])
+    with pytest.raises((BufferError, TypeError), match="requires grad"):
+        grad(lambda x: product(watched, x), [1, 2])
+
+
+def test_the_backward_gets_the_results(grad, define):
+    exp = define("exp(Tensor x) -> Tensor", np.exp, lambda g, args, results: g[0] * results[0])
+    np.testing.assert_allclose(grad(exp, [0, 1]), [[1, np.e]], rtol=1e-6)
+
+
+def test_an_unused_result_has_zeros_and_an_integer_one_has_none(grad, define):
+    seen = []
+
+    def backward(grads, args, results):
+        seen.append([None if g is None else nd.axes(g).dtype for g in grads])
+        return 2 * grads[0] + 3 * grads[2]
+
+    op = define(
+        "many(Tensor x) -> (Tensor, Tensor, Tensor, int)",
+        lambda x: (2 * x, x.argsort().astype(np.int32), 3 * x, 5),
+        backward,
+    )
+    assert grad(lambda x: op(x)[2], [1, 2]) == [[3, 3]]
+    assert seen == [["float32", None, "float32", None]]
+
+
+def test_lists_absent_tensors_and_integer_arguments(package, grad, define):
+    counts = peer_named(package).make(np.array([2, 3], np.int32))
+    op = define(
+        "mix(Tensor[] xs, Tensor? bias, Tensor counts) -> Tensor",
+        lambda xs, bias, counts: xs[0] + 2 * xs[1] + counts.astype(np.float32),
+        lambda grads, args, results: ([grads[0], 2 * grads[0]], None, None),
+    )
+    assert grad(lambda x, y: op([x, y], None, counts), [1, 2], [3, 4]) == [[1, 1], [2, 2]]
+
+
+def test_a_result_on_its_arguments_memory_keeps_the_backward(grad, define):
+    flip = define("flip(Tensor x) -> Tensor", lambda x: x, lambda grads, *_: -grads[0])
+    assert grad(lambda x: 3 * x + flip(x), [1, 2]) == [[2, 2]]
+
+
+def test_a_backward_that_gives_none_gives_zeros(grad, define):
+    stop = define("stop(Tensor x) -> Tensor", lambda x: x + 0, lambda *_: None)
+    assert grad(lambda x: x + stop(x), [1, 2]) == [[1, 1]]
+
+
+def test_a_gradient_of_the_wrong_shape_is_refused(grad, twice):
+    twice.register_backward(lambda grads, args, results: grads[0][:1])
+    with pytest.raises((ValueError, OSError), match="expected its own shape"):
+        grad(twice, [1, 2])
+
+
+def test_a_second_derivative_is_right(grad, autodiff, define):
+    cube = define("cube(Tensor x) -> Tensor", lambda x: x**3, lambda g, a, _: 3 * g[0] * a[0] * a[0])
+    exp = define("exp(Tensor x) -> Tensor", np.exp, lambda g, args, results: g[0] * results[0])
+    assert grad(lambda x: autodiff.grad(cube, x)[0], [1, 2]) == [[6, 12]]
+    found = grad(lambda x: autodiff.grad(exp, x)[0] + x, [0, 1])
+    np.testing.assert_allclose(found, [[2, 1 + np.e]], rtol=1e-6)
+
+
+def test_a_second_derivative_through_a_kernel_without_one_is_refused(grad, autodiff, define):
+    slope = define("slope(Tensor g, Tensor x) -> Tensor", lambda g, x: 2 * g * x)
+    square = define("square(Tensor x) -> Tensor", np.square, lambda g, a, _: slope(g[0], a[0]))
+    assert grad(square, [1, 2]) == [[2, 4]]
+    with pytest.raises((BufferError, OSError), match="slope.*no backward"):
+        grad(lambda x: autodiff.grad(square, x)[0] + x, [1, 2])
+
+
+def test_a_written_argument_is_refused(grad, define):
+    op = define("into(Tensor x, Tensor(a!) out) -> Tensor(a!)", lambda x, out: out, lambda *_: None)
+    with pytest.raises(BufferError, match="out is written"):
+        grad(lambda x: op(x, np.zeros(2, np.float32)), [1, 2])

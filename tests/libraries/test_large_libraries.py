@@ -1,0 +1,191 @@
+"""What is particular to TensorFlow, MLX, Paddle and Warp."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+import ndport as nd
+
+pytestmark = pytest.mark.extended
+
+
+@pytest.fixture
+def tf():
+    return pytest.importorskip("tensorflow")
+
+
+@pytest.fixture
+def mx():
+    return pytest.importorskip("mlx.core")
+
+
+@pytest.fixture
+def paddle():
+    return pytest.importorskip("paddle")
+
+
+@pytest.fixture
+def wp():
+    return pytest.importorskip("warp")
+
+
+@pytest.fixture
+def twice(twice):
+    twice.register_backward(lambda grads, args, results: twice(grads[0]))
+    return twice
+
+
+@pytest.mark.parametrize("package", ["tensorflow", "mlx", "paddle", "warp"])
+def test_an_mmap_closes_once_its_array_has_gone(package):
+    pytest.importorskip(package)
+    for _ in range(20):
+        with mmap.mmap(-1, 4096) as memory:
+            assert nd.convert(memory, package).shape[0] == 4096
+
+
+# ---- TensorFlow ----
+
+
+def test_tensorflow_dtypes_that_it_cannot_export_are_refused(tf, twice):
+    strings = tf.constant(["a"])
+    for x in strings, tf.Variable(strings), tf.Variable(1).handle, tf.constant([1], tf.qint8):
+        for take in nd.asarray, twice, lambda x: nd.convert_tree([x], "numpy"):
+            with pytest.raises(BufferError, match="cannot export (string|resource|qint8)"):
+                take(x)
+    with pytest.raises(BufferError, match="string"):
+        nd.from_dlpack(strings)
+
+
+def test_tensorflow_variables_are_watched(tf, twice):
+    for variable in tf.Variable([1.0, 2.0]), tf.keras.Variable([1.0, 2.0]):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(variable + tf.gather(twice(variable), [0, 0]))
+            with pytest.raises(BufferError, match="requires grad"):
+                nd.asarray(variable)
+        assert tape.gradient(loss, variable).numpy().tolist() == [5, 1]
+
+
+def test_tensorflow_never_writes_to_shared_memory(tf):
+    variable = tf.Variable(np.zeros(64))
+    before, ours = nd.asarray(variable), nd.zeros(64, "float64")
+    variable.assign_add(np.ones(64))
+    tf.Variable(nd.convert(ours, "tensorflow", copy=False)).assign_add(np.ones(64))
+    assert before.tolist() == ours.tolist() == [0] * 64
+
+
+def test_tensorflow_forward_mode_is_joined(tf, twice):
+    x = tf.ones(2)
+    with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+        y = x + twice(x)
+    assert accumulator.jvp(y).numpy().tolist() == [3, 3]
+
+
+def test_tensorflow_functions_refuse_their_tensors_and_take_other_arrays(tf, twice):
+    x = tf.ones(2)
+    for function in twice, lambda y: twice(y), lambda y: y + twice(x), lambda y: nd.asarray(y):
+        with pytest.raises(BufferError, match="inside tf.function.*tf.py_function"):
+            tf.function(function)(x)
+    with_constant = tf.function(lambda y: y + twice(np.ones(2, np.float32)))
+    assert with_constant(x).numpy().tolist() == [3, 3]
+
+
+def test_tensorflow_py_function_carries_the_gradient(tf, twice):
+    step = tf.function(lambda y: y + tf.py_function(twice, [y], tf.float32))
+    x = tf.Variable([1.0, 2.0])
+    with tf.GradientTape() as tape:
+        y = step(x)
+    assert tape.gradient(y, x).numpy().tolist() == [3, 3]
+
+
+# ---- MLX ----
+
+
+def test_mlx_transformations_that_cannot_be_joined_are_refused(mx, twice):
+    x = mx.ones((2, 2))
+    for call in mx.compile(lambda y: twice(y)), mx.vmap(lambda y: twice(y)):
+        with pytest.raises(BufferError, match="no memory inside mx.compile or mx.vmap"):
+            call(x)
+    with pytest.raises(BufferError, match="no tangent"):
+        mx.jvp(lambda y: y + twice(y), [x], [x])
+
+
+def test_mlx_arrays_are_watched_even_once_evaluated(mx, twice):
+    def loss(x):
+        mx.eval(y := 2 * x)
+        return (x + mx.checkpoint(lambda z: twice(z))(y) + twice(y)).sum()
+
+    assert mx.grad(loss)(mx.ones(2)).tolist() == [9, 9]
+
+
+def test_mlx_does_not_reuse_memory_that_is_shared(mx):
+    x = mx.zeros(1024) + 1
+    ours = nd.asarray(x)
+    x += 1
+    mx.eval(x)
+    assert (ours.tolist(), x.tolist()) == ([1] * 1024, [2] * 1024)
+
+
+# ---- Paddle ----
+
+
+def test_paddle_weights_are_exchanged_without_grad_mode(paddle):
+    layer = paddle.nn.Linear(2, 2)
+    with pytest.raises(BufferError, match=r"tree\['weight'\].*paddle.no_grad"):
+        nd.convert_tree(layer.state_dict(), "numpy")
+    with paddle.no_grad():
+        assert nd.convert_tree(layer.state_dict(), "numpy")["bias"].tolist() == layer.bias.tolist()
+
+
+def test_paddle_hears_of_a_write_before_the_backward(paddle, twice):
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False) * 1
+    y = twice(x)
+    with paddle.no_grad():
+        nd.copyto(x, np.zeros(2, np.float32))
+    with pytest.raises((RuntimeError, OSError), match="changed in place"):
+        y.sum().backward()
+
+
+def test_paddle_tensors_without_plain_memory_are_refused(paddle, twice):
+    with pytest.raises(BufferError, match="sparse"):
+        nd.asarray(paddle.eye(2).to_sparse_coo(2))
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
+        symbol = paddle.static.data("x", [2])
+    with pytest.raises(BufferError, match="static graph"):
+        twice(symbol)
+
+
+def test_paddle_to_static_breaks_its_graph_at_a_call(paddle, twice):
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    paddle.jit.to_static(lambda y: y + twice(y))(x).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+
+
+# ---- Warp ----
+
+
+def test_warp_arrays_that_require_grad_are_refused(wp, twice):
+    x = wp.ones(4, requires_grad=True, device="cpu")
+    for take in nd.asarray, nd.from_dlpack, twice:
+        for view in x, x[1:]:
+            with pytest.raises(BufferError, match="requires grad.*would be lost.*wp.clone"):
+                take(view)
+    assert nd.axes(x).requires_grad
+    assert twice(wp.clone(x, requires_grad=False)).numpy().tolist() == [2] * 4
+
+
+def test_warp_vectors_and_matrices_are_the_last_dims(wp):
+    values = np.arange(12, dtype=np.float32)
+    for dtype, shape in (wp.vec3, (4, 3)), (wp.mat22, (3, 2, 2)):
+        x = wp.array(values.reshape(shape), dtype=dtype, device="cpu")
+        assert nd.asarray(x).tolist() == values.reshape(shape).tolist()
+
+
+def test_warp_arrays_without_plain_memory_are_refused(wp):
+    @wp.struct
+    class Particle:
+        mass: float
+
+    for x in wp.array(dtype=wp.float32), wp.zeros(2, dtype=Particle, device="cpu"):
+        with pytest.raises(BufferError, match="no memory|structs"):
+            nd.asarray(x)
