@@ -83,3 +83,39 @@ def test_the_page_has_what_the_checker_finds_in_torch():
     script = runpy.run_path(str(DOCS / "compatibility.py"))
     assert script["rules"]() in PAGE
     assert script["findings"](report_as_on_the_page("torch")).partition("\n")[2] in PAGE
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("target", ["tensorflow", "mlx", "paddle", "warp"])
+def test_a_large_library_can_be_checked(target):
+    pytest.importorskip(target)
+    sound = ["producer.dtype.int32", "producer.layout.row_major", "consumer.dtype.float32"]
+    verdicts = [result.verdict for result in check(target, only=sound).results]
+    assert len(verdicts) == 3
+    assert set(verdicts) <= {Verdict.PASS, ABSENT, WARNING}
+    assert Verdict.PASS in verdicts
+
+
+def test_an_array_api_module_is_its_own_adapter():
+    (result,) = check("array_api_strict", only=["consumer.zero_copy"]).results
+    assert result.verdict == Verdict.PASS
+
+
+@pytest.mark.parametrize(("target", "name"), [("glue:grid", "grid"), ("glue", "glue")])
+def test_a_registered_framework_is_checked(target, name, tmp_path, monkeypatch):
+    (tmp_path / "glue.py").write_text(f"""
+import numpy as np, ndport as nd
+
+class Grid:
+    def __init__(self, x):
+        self.cells = np.from_dlpack(x)
+
+    def __dlpack__(self, **keywords):
+        return self.cells.__dlpack__(**keywords)
+
+nd.register_framework({name!r}, Grid, from_dlpack=Grid)
+""")
+    monkeypatch.chdir(tmp_path)
+    results = check(target, only=["producer.dtype.int32", "consumer.zero_copy", "*.device"]).results
+    assert [result.verdict for result in results if "device" not in result.case] == [Verdict.PASS] * 2
+    assert BREACH in [result.verdict for result in results]  # it has no __dlpack_device__

@@ -9,6 +9,7 @@ convert() is given that name, which may leave out a leading "py".
 from __future__ import annotations
 
 import os
+import sys
 
 from ndport._core import Operator, _add_method, _set_loaders
 from ndport._frameworks import _dynamo
@@ -16,8 +17,6 @@ from ndport._frameworks import _dynamo
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-_native_call = Operator.__call__
 
 
 def _load(name: str) -> Any:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_native_call = Operator.__call__
+
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 # By source, the casts that give the same bits in torch.
 _SAME_IN_TORCH = {**dict.fromkeys(_FLOATS[:3], _FLOATS), "float64": ("float32",)}
@@ -31,7 +33,8 @@ def call(self: Operator, /, *args: object, **kwargs: object) -> object:
         else:
             in_graph = self._in_graph  # which an older torch would take for a method
             return in_graph(*args, **kwargs)
-    return self(*args, **kwargs)
+    # Not self(...): TensorFlow's AutoGraph reads this too, and would come back here for ever.
+    return _native_call(self, *args, **kwargs)
 
 
 def _forbid_resuming(context: Any) -> None:
