@@ -18,7 +18,11 @@ from harness import Case
 def state_dict(width: int, layers: int) -> OrderedDict[str, torch.Tensor]:
     shapes = {"embed.weight": (8 * width, width), "norm.weight": (width,)}
     for layer in range(layers):
-        for name, rows, columns in [*((name, 1, 1) for name in "qkvo"), ("up", 4, 1), ("down", 1, 4)]:
+        for name, rows, columns in [
+            *((name, 1, 1) for name in "qkvo"),
+            ("up", 4, 1),
+            ("down", 1, 4),
+        ]:
             shapes[f"layer{layer}.{name}.weight"] = rows * width, columns * width
             shapes[f"layer{layer}.{name}.bias"] = (rows * width,)
     return OrderedDict((name, torch.rand(shape)) for name, shape in shapes.items())

@@ -14,7 +14,7 @@ NATIVE_LAYERS = ["include", "probe", "core", "copy", "cuda", "dispatch", "foreig
     f"binding/{name}"
     for name in ("base", "streams", "protocols", "exchange", "array", "ops", "frameworks", "module")
 ]
-PYTHON_LAYERS = ["_core", "_ops", "_frameworks", "_pickling", "_build", ""]
+PYTHON_LAYERS = ["_core", "_ops", "_frameworks", "_pickling", "_trees", "_build", ""]
 PYTHON_LAYERS += ["_check", "testing", "__main__"]
 
 
@@ -53,7 +53,7 @@ def faults(graph, layers):
 def include_graph(files):
     graph = {}
     for path, text in files.items():
-        names = re.findall(r'(?:#\s*include|extern from) ["<](.*?)[">]', text)
+        names = re.findall(r'(?:#\s*include|extern from) (?:"|<(?=ndport/))(.*?)[">]', text)
         folders = ["", "include", PurePosixPath(path).parent]
         places = {str(PurePosixPath(folder, name)) for name in names for folder in folders}
         graph[path] = places & files.keys()

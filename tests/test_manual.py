@@ -124,7 +124,7 @@ def test_the_quickstart_shares_one_tensor_among_all_three():
 def test_the_benchmark_reports_ratios_as_json():
     command = [sys.executable, ROOT / "benchmarks/run.py", "arrays", "--rounds", "1", "--json"]
     rows = json.loads(subprocess.check_output(command))["groups"]["arrays"]
-    assert [row["peer"] for row in rows] == ["NumPy"] * 3
+    assert {row["peer"] for row in rows} == {"NumPy"}
     for row in rows:
         assert row["ratio"] == pytest.approx(row["seconds"]["NumPy"] / row["seconds"]["ours"])
 

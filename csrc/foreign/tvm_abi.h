@@ -13,10 +13,10 @@ enum { NDP_TVM_MAJOR = 0, NDP_TVM_MINOR = 1 };
     X(Int, 1)                                                                                      \
     X(Bool, 2)                                                                                     \
     X(Float, 3)                                                                                    \
-    X(OpaquePtr, 4) X(DataType, 5) X(Device, 6) X(RawStr, 8) X(SmallStr, 11)                       \
-        X(StaticObjectBegin, 64) X(Str, 65) X(Function, 68) X(Shape, 69) X(Tensor, 70)             \
-            X(Array, 71) X(List, 75) X(ObjectDeleterFlagBitMaskStrong, 1)                          \
-                X(ObjectDeleterFlagBitMaskWeak, 2)
+    X(OpaquePtr, 4)                                                                                \
+    X(DataType, 5) X(Device, 6) X(RawStr, 8) X(SmallStr, 11) X(StaticObjectBegin, 64) X(Str, 65)   \
+        X(Function, 68) X(Shape, 69) X(Tensor, 70) X(Array, 71) X(List, 75)                        \
+            X(ObjectDeleterFlagBitMaskStrong, 1) X(ObjectDeleterFlagBitMaskWeak, 2)
 enum {
 #define X(name, value) NDP_TVM_##name = value,
     NDP_TVM_TYPES(X)

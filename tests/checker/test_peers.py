@@ -117,5 +117,7 @@ nd.register_framework({name!r}, Grid, from_dlpack=Grid)
 """)
     monkeypatch.chdir(tmp_path)
     results = check(target, only=["producer.dtype.int32", "consumer.zero_copy", "*.device"]).results
-    assert [result.verdict for result in results if "device" not in result.case] == [Verdict.PASS] * 2
+    assert [result.verdict for result in results if "device" not in result.case] == [
+        Verdict.PASS
+    ] * 2
     assert BREACH in [result.verdict for result in results]  # it has no __dlpack_device__

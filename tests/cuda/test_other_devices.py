@@ -98,7 +98,7 @@ def test_on_rocm_a_table_is_asked_through_dlpack(monkeypatch):
     monkeypatch.setattr(TorchLike, "stream", 7)
     tensor = TorchLike(device=(ROCM, 0))
     nd.from_dlpack(tensor, stream=7)
-    assert not hasattr(tensor, "asked")
+    assert tensor.asked == -1  # only whether it may be exported, with nothing to wait for
     nd.from_dlpack(tensor)
     assert tensor.asked == 0
 

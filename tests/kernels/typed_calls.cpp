@@ -360,7 +360,7 @@ CASE(rows_are_counted_in_c_order) {
     const Tensor line = wrap(data, {3}, {2});
     CHECK(line.rows() == 1 && TensorRef(line.array()).row<float>(0) == data);
     CHECK(wrap(data, {3, 0}, {1, 1}).rows() == 3 && wrap(data, {0, 3}, {3, 1}).rows() == 0);
-    THROWS(NDP_TYPE_ERROR, "float32", x.row<double>(0));
+    THROWS(NDP_TYPE_ERROR, "expected dtype float64", x.row<double>(0));
 }
 
 CASE(tensors_count_their_references) {

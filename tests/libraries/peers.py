@@ -97,7 +97,13 @@ def cupy(cp):
     except Exception:
         pytest.skip("needs a CUDA GPU")
     return Peer(
-        "cupy", cp.ndarray, BUILTIN, cp.array, lambda x: x.copy().get(), writable=True, device="cuda"
+        "cupy",
+        cp.ndarray,
+        BUILTIN,
+        cp.array,
+        lambda x: x.copy().get(),
+        writable=True,
+        device="cuda",
     )
 
 

@@ -202,7 +202,9 @@ def test_a_gradient_of_the_wrong_shape_is_refused(grad, twice):
 
 
 def test_a_second_derivative_is_right(grad, autodiff, define):
-    cube = define("cube(Tensor x) -> Tensor", lambda x: x**3, lambda g, a, _: 3 * g[0] * a[0] * a[0])
+    cube = define(
+        "cube(Tensor x) -> Tensor", lambda x: x**3, lambda g, a, _: 3 * g[0] * a[0] * a[0]
+    )
     exp = define("exp(Tensor x) -> Tensor", np.exp, lambda g, args, results: g[0] * results[0])
     assert grad(lambda x: autodiff.grad(cube, x)[0], [1, 2]) == [[6, 12]]
     found = grad(lambda x: autodiff.grad(exp, x)[0] + x, [0, 1])

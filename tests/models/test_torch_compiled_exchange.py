@@ -64,7 +64,7 @@ def test_a_gradient_passes_through_convert_or_is_refused():
         ({"dtype": "int32"}, TypeError),
         ({"dtype": "float64", "copy": False}, nd.CopyRequiredError),
         ({"order": "K!"}, ValueError),
-        ({"device": "cpu"}, TypeError),
+        ({"stream": 1}, TypeError),
     ],
 )
 def test_what_convert_refuses_is_still_refused(options, error):

@@ -37,7 +37,9 @@ def inputs():
 
 
 def test_opcheck(demo, inputs):
-    assert set(torch.library.opcheck(demo.rms_norm.register_torch(), inputs).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(demo.rms_norm.register_torch(), inputs).values()) == {
+        "SUCCESS"
+    }
 
 
 @pytest.mark.parametrize("by_name", [False, True])

@@ -51,6 +51,7 @@ def test_a_model_trains_with_only_the_reader(run_python):
         with pytest.raises(RuntimeError, match="not resizable"):
             tensor.resize_(100)
         if hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+            tensor.resize_(2)  # torch took the new shape before it refused
             again = nd.convert(tensor, "numpy")
             tensor.share_memory_().zero_()
             del tensor

@@ -154,7 +154,8 @@ static PyMethodDef definitions[] = {
      "convert($module, x, to, /, *, dtype=None, device=None, order=None, copy=None, "
      "assume_writable=False)\n--\n\n"
      "x as another framework's array, on the same memory where that is safe.\n\n"
-     "x is anything that asarray() takes. to is \"numpy\", \"torch\", \"jax\", \"ndport\", another\n"
+     "x is anything that asarray() takes. to is \"numpy\", \"torch\", \"jax\", \"ndport\", "
+     "another\n"
      "library's name or module, or an array or array type of the wanted kind. The other arguments\n"
      "are as in asarray(). An x that already fits is returned itself."},
     {"__dlpack__", FUNCTION(dlpack),

@@ -3,8 +3,9 @@
    started on demand and ends when the list has stayed empty for a while.
 
    torch drops the GIL to free a tensor, so `del tensor; memory.close()` would find the buffer still
-   held. A Python thread therefore has the watcher release a buffer now, and waits for that. It never
-   takes the GIL itself, and its wait is bounded, so the GIL's holder may still wait for it. */
+   held. A Python thread therefore has the watcher release a buffer now, and waits for that. It
+   never takes the GIL itself, and its wait is bounded, so the GIL's holder may still wait for it.
+ */
 #include "binding/base/release.h"
 
 #include <pthread.h>
@@ -31,7 +32,8 @@ static unsigned long main_thread_id;
 static PyInterpreterState *our_interpreter;
 static _Thread_local bool is_watcher, has_enqueued;
 
-/* Threads that wait for a drain. Each takes a ticket, and the watcher serves all that it has seen. */
+/* Threads that wait for a drain. Each takes a ticket, and the watcher serves all that it has seen.
+ */
 static struct waiters {
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -139,7 +141,8 @@ static void *watch(void *unused) {
             if (drains != before) idle = 0;
         }
         watched = false;
-    } while (!exiting() && (ndpy_release_queue || someone_waits()) && !atomic_exchange(&watched, true));
+    } while (!exiting() && (ndpy_release_queue || someone_waits()) &&
+             !atomic_exchange(&watched, true));
     return unused;
 }
 

@@ -42,7 +42,9 @@ def _own_inputs(library: Framework, op: Operator, args: list[Any]) -> list[Any]:
     inputs: list[Any] = []
     for param, x in sides_of(op)[0].each(args):
         if param.written:
-            _refuse(op, f"{param.name} is written, which {library.title} cannot record", library.advice)
+            _refuse(
+                op, f"{param.name} is written, which {library.title} cannot record", library.advice
+            )
         if isinstance(x, library.array_types):
             inputs.append(x)
         elif inputs:

@@ -29,7 +29,9 @@ def _by_name(name: str) -> str:
     if names.get(name):
         return name
     if name in names:
-        raise ValueError(f"to is {name!r}, which is only a source; convert to 'numpy' and wrap that")
+        raise ValueError(
+            f"to is {name!r}, which is only a source; convert to 'numpy' and wrap that"
+        )
     targets = ", ".join(repr(known) for known, is_target in names.items() if is_target)
     raise ValueError(
         f"to is {name!r}, expected one of {targets}, or the name of another library, such as "

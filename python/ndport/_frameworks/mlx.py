@@ -12,7 +12,9 @@ from ndport._frameworks._registry import INTEGERS, REGISTERED, register_framewor
 
 def _from_dlpack(array: NDArray) -> Any:
     # Its from_dlpack narrows float64.
-    return mx.asarray(array, dtype=mx.float64) if array.dtype == "float64" else mx.from_dlpack(array)
+    return (
+        mx.asarray(array, dtype=mx.float64) if array.dtype == "float64" else mx.from_dlpack(array)
+    )
 
 
 def _requires_grad(x: Any) -> bool:
@@ -47,7 +49,9 @@ def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) ->
 
     def vjp(primals: list[Any], cotangents: list[Any], outputs: list[Any]) -> list[Any]:
         # That of a sum is one number broadcast, which a kernel may not take.
-        grads = [mx.contiguous(g) if mx.issubdtype(g.dtype, mx.inexact) else None for g in cotangents]
+        grads = [
+            mx.contiguous(g) if mx.issubdtype(g.dtype, mx.inexact) else None for g in cotangents
+        ]
         found = backward(grads, primals, outputs)
         return [mx.zeros_like(x) if g is None else g for g, x in zip(found, primals, strict=True)]
 

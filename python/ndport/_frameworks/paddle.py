@@ -41,7 +41,9 @@ class _Call(paddle.autograd.PyLayer):  # type: ignore[misc]
         saved = ctx.saved_tensor()
         # A PyLayer checks neither of these itself.
         if [x.inplace_version for x in saved] != ctx.versions:
-            raise RuntimeError("an operator's argument or result was changed in place after the call")
+            raise RuntimeError(
+                "an operator's argument or result was changed in place after the call"
+            )
         inputs, outputs = saved[: ctx.count], saved[ctx.count :]
         given = [
             grad.contiguous() if _differentiable(y) else None

@@ -23,7 +23,9 @@ def _refuse(x: Any) -> str | None:
 
 def _from_dlpack(array: NDArray) -> Any:
     if not 1 <= array.ndim <= _MOST_DIMS:
-        raise BufferError(f"Warp's arrays have 1 to {_MOST_DIMS} dims, not {array.ndim}; reshape it")
+        raise BufferError(
+            f"Warp's arrays have 1 to {_MOST_DIMS} dims, not {array.ndim}; reshape it"
+        )
     steps = [stride * array.dtype.bits // 8 for stride in array.strides]
     if max(*array.shape, *steps) >= 2**31:
         raise BufferError("Warp's extents and byte strides must fit in int32; split the array")
