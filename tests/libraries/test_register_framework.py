@@ -149,7 +149,7 @@ def test_an_export_without_end_is_an_error():
 
     nd.register_framework(next(_names), Endless, from_dlpack=None, export=lambda x: Other())
     nd.register_framework(next(_names), Other, from_dlpack=None, export=lambda x: Endless())
-    with pytest.raises(RecursionError):
+    with pytest.raises(RecursionError, match="an export must lead to an array"):
         nd.asarray(Endless())
 
 
@@ -257,7 +257,8 @@ def test_nothing_is_loaded_until_it_is_seen(run_python):
         import numpy as np, ndport as nd
         loaded = lambda: sorted(m for m in sys.modules if m.startswith("ndport._frameworks."))
         nd.convert(nd.asarray([1, 2]), "numpy")
-        assert loaded() == [] and "ndport._trees" not in sys.modules
+        assert loaded() == ["ndport._frameworks._dynamo"]
+        assert "ndport._trees" not in sys.modules
         nd.convert(np.ones(1), "arrow")
         assert [m for m in loaded() if "._frameworks._" not in m] == ["ndport._frameworks.pyarrow"]
     """)

@@ -1,5 +1,14 @@
 # Objects that hand over their values as another array, which they may have had to compute.
 
+cdef extern from *:
+    """
+    static _Thread_local int ndpy_stand_in_depth;
+    """
+    int ndpy_stand_in_depth
+
+cdef enum:
+    DEEPEST_STAND_IN = 16  # no Python frame is open between two, so Python's limit is never met
+
 
 cdef inline bint must_share(unsigned mode) noexcept:
     return mode & NDPY_NO_COPY or not mode & NDPY_VALUES
@@ -7,6 +16,12 @@ cdef inline bint must_share(unsigned mode) noexcept:
 
 cdef int read_stand_in(x, stand_in, ndp_loan *loan, unsigned mode) except -1:
     """Reads the array that `x` gave for itself, or with None the one that its __array__ gives."""
+    global ndpy_stand_in_depth
+    if ndpy_stand_in_depth == DEEPEST_STAND_IN:
+        raise RecursionError(
+            f"this {type_name(x)} gave another object to read in its place, and so on "
+            f"{DEEPEST_STAND_IN} times; an export must lead to an array")
+    ndpy_stand_in_depth += 1
     try:
         if stand_in is None:
             stand_in = shared_by_array_method(x) if must_share(mode) else call_array_method(x, {})
@@ -17,6 +32,8 @@ cdef int read_stand_in(x, stand_in, ndp_loan *loan, unsigned mode) except -1:
         raise BufferError(
             f"this {type_name(x)} has no memory to use in place; pass ndport.asarray(x), a copy"
         ) from error
+    finally:
+        ndpy_stand_in_depth -= 1
     ndpy_snapshot(array, loan)
     if not loan.owner.release and loan.array.storage:
         ndp_loan_pin(loan)
