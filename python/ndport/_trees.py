@@ -52,7 +52,7 @@ def _mapping(walk: _Walk, node: Any) -> Any:
     if not isinstance(node, dict | UserDict):
         # A shallow copy of any other mapping could share its storage with the original.
         return node if all(map(operator.is_, values, results)) else type(node)(dict(pairs))
-    made = copying.copy(node)
+    made: Any = copying.copy(node)
     if getattr(node, "__dict__", None) is node:  # an attribute dict, which a copy would unlink
         made.__dict__ = made
     for key, result in pairs:

@@ -109,6 +109,9 @@ class TorchLike(Memory):
     stream = 0
     allocator = None  # from a number of bytes to an address, or None when there is no memory
 
+    def __dlpack_device__(self):
+        return self.device
+
     def __dlpack__(self, *, stream=None, max_version=None):
         self.asked = stream
         return new_capsule(self.managed(), b"dltensor_versioned", None)

@@ -1,4 +1,4 @@
-"""What was compiled with a release's headers runs today. The release's own examples stand for it."""
+"""What was compiled with a release's headers runs today. Its own examples stand for it."""
 
 import shutil
 import subprocess

@@ -196,7 +196,7 @@ class Registered:
         self.from_numpy = lambda values: ndport.convert(values, name)
         # One that needs more of an NDArray than DLPack is no consumer.
         plain = ndport.zeros(4)
-        producer = SimpleNamespace(
+        producer: Any = SimpleNamespace(
             __dlpack__=plain.__dlpack__, __dlpack_device__=plain.__dlpack_device__
         )
         with contextlib.suppress(AttributeError, TypeError):

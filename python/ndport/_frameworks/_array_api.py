@@ -25,10 +25,11 @@ class _Library(Framework):
         return x
 
     def require_namespace(self, to: Any) -> None:
+        method = getattr(to, "__array_namespace__", None)
         if self.namespace is None and isinstance(to, type):
             # Most implementations ignore `self`.
             try:
-                self.note(type("Unbound", (), {"__array_namespace__": to.__array_namespace__})())
+                self.note(type("Unbound", (), {"__array_namespace__": method})())
             except (AttributeError, TypeError) as error:
                 raise TypeError(
                     f"to: the type {to.__qualname__} does not tell its namespace; pass an array"

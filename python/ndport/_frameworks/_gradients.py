@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from ndport._core import Operator, _detached, _key_names, convert
 from ndport._ops.backward import backward_of, gradients
@@ -12,15 +12,23 @@ from ndport._ops.keys import DispatchKey, exclude_keys
 from ndport._ops.nested import as_returned
 from ndport._ops.state import sides_of
 
-if TYPE_CHECKING:
-    from ndport._frameworks._registry import Framework
-
 #: From the inputs to the outputs.
 Forward = Callable[[Sequence[Any]], list[Any]]
 #: From the outputs' gradients, the inputs and the outputs, to a gradient or None for each input.
 Backward = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], list[Any]]
 #: Gives forward(inputs), recorded so that backward is its derivative.
 CustomGradient = Callable[[Forward, Backward, list[Any]], Sequence[Any]]
+
+
+class Framework(Protocol):
+    """What is read here of a registered framework."""
+
+    name: str | None
+    title: str
+    array_types: tuple[type, ...]
+    writable: bool | None
+    custom_gradient: CustomGradient | None
+    advice: str
 
 
 class _Thread(threading.local):

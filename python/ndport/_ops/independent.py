@@ -84,7 +84,8 @@ class Join:
     ) -> tuple[list[Any], list[int]]:
         """Calls `function` once, for all the items. Gives the results and their mapped axes."""
         size = mapped_size(tensors, dims)
-        joined, pair = [], ()
+        joined = []
+        pair: tuple[Any, ...] = ()
         for param, x, dim in zip(params, tensors, dims, strict=True):
             at = self.position(param, x.ndim - (dim is not None))
             if at is not None:

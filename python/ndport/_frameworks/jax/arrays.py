@@ -257,7 +257,8 @@ def _put(x: Any, sharding: Any, may_copy: bool) -> Any:
     with jax.ensure_compile_time_eval():
         if x.devices() != devices and shares and host_writer():
             capsule = asarray(x, copy=None if may_copy else False).__dlpack__()
-            x = internals.capsule_importer()(capsule, *devices, None)
+            (device,) = devices
+            x = internals.capsule_importer()(capsule, device, None)
         if not may_copy and not x.sharding.is_equivalent_to(sharding, x.ndim):
             raise CopyRequiredError(
                 f"copy=False, but a copy is needed: the array is to be placed as {sharding}; "

@@ -101,7 +101,7 @@ def spec_of(aval: Any) -> tuple[Any, ...]:
     """For each axis, the explicit mesh axes that it is sharded over, or None."""
     spec = aval.sharding.spec
     parts = tuple(getattr(spec, "partitions", spec))
-    return parts + (None,) * (aval.ndim - len(parts))
+    return (*parts, *[None] * (aval.ndim - len(parts)))
 
 
 def reshard(x: Any, sharding: Any) -> Any:

@@ -177,7 +177,7 @@ class Program:
         """In JAX's own operations and the operator's rules."""
         operands = tuple(x if isinstance(x, jax.Array) else jnp.asarray(x) for x in operands)
         if not self.levels:
-            return self.call.run(*operands) if self.role == "call" else self._derive(operands)  # type: ignore[no-any-return]
+            return self.call.run(*operands) if self.role == "call" else self._derive(operands)
         level, inner = self.levels[0], replace(self, levels=self.levels[1:])
         outputs = jax.vmap(inner.run, level.inputs, [dim or 0 for dim in level.outputs])(*operands)
         pairs = zip(outputs, level.outputs, strict=True)

@@ -78,7 +78,7 @@ def _overlaps_itself(x: Any) -> bool:
     with private.no_dispatch_modes(), private.plain_torch():
         marks = torch.zeros(_end(0, shape, strides), dtype=torch.bool, device="cpu")
         marks.as_strided(shape, strides).fill_(True)
-        return int(marks.count_nonzero()) < int(x.numel()) * x.dtype.itemsize
+        return int(marks.count_nonzero()) < int(x.numel() * x.dtype.itemsize)
 
 
 def check_overlaps(op: Operator, tensors: Sequence[tuple[Param, Any]], why: str) -> None:
