@@ -162,6 +162,21 @@ def test_computed_arrays_are_not_tied_by_an_address_that_is_used_again():
     assert [x[0].item() for x in found] == list(range(5))
 
 
+@pytest.mark.parametrize("typestr", ["<u2", ">u2"])
+def test_images_that_export_fresh_bytes_are_not_tied_in_either_byte_order(typestr):
+    class Image:
+        def __init__(self, value):
+            self.value = value
+
+        @property
+        def __array_interface__(self):
+            data = np.full(400, self.value, typestr).tobytes()
+            return {"version": 3, "shape": (400,), "typestr": typestr, "data": data}
+
+    found = nd.convert_tree([Image(i) for i in range(6)], "torch", dtype="int32")
+    assert [x.tolist() for x in found] == [[i] * 400 for i in range(6)]
+
+
 def test_a_lazy_view_is_not_tied_to_its_base():
     base = torch.tensor([1 + 2j])
     found = nd.convert_tree([base, base.conj()], "numpy", copy=True)

@@ -27,6 +27,17 @@ cdef tuple memory_of(const ndp_array *array):
             array.flags & (NDP_F_PADDED | NDP_F_RAW))
 
 
+cdef object holder_of(ndp_loan *loan):
+    """An array that takes over the loan's hold. It has no axes, as the loan may be raw."""
+    cdef int32_t ndim = loan.array.tensor.ndim
+    cdef int64_t size = loan.array.size
+    loan.array.tensor.ndim, loan.array.size = 0, 1
+    try:
+        return ndpy_wrap_loan(loan)
+    finally:
+        loan.array.tensor.ndim, loan.array.size = ndim, size
+
+
 @cython.final
 cdef class _Walk:
     """One call: it converts each object once, and gives arrays on the same memory the same copy."""
@@ -165,9 +176,8 @@ cdef class _Walk:
         if result is None and dense and memory in self.by_block:
             result = view_of_copy(self.by_block[memory], &loan.array, needs)
         if result is None:
-            if not loan.array.flags & NDP_F_RAW:
-                # The source object need not hold this memory: its __array__ may have made it.
-                self.kept.append(ndpy_wrap_loan(loan))
+            # The source object need not hold this memory: it may have made it on request.
+            self.kept.append(holder_of(loan))
             ndpy_satisfy(loan, needs, source)
             if dense and steps_of(&loan.array) == layout:
                 self.by_block[memory] = ndpy_wrap_loan(loan)
