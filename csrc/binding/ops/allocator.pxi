@@ -18,7 +18,7 @@ cdef ndp_status allocate_in_python(void *allocate, const DLTensor *prototype, nd
     try:
         shape = tuple([prototype.shape[axis] for axis in range(prototype.ndim)])
         made = <NDArray?>(<object>allocate)(shape, dtype_object(prototype.dtype))
-    except Exception:
+    except BaseException:  # one that escaped would pass for success
         return ndp_out_of_memory(error)
     ndpy_snapshot(made, &loan)
     cdef ndp_status status = ndp_array_hold(&loan.array, out, error)

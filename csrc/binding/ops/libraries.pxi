@@ -66,8 +66,11 @@ cdef class _LibraryHandle:
         return ticket, override_warning(registration) if registration.overrides else None
 
     def remove(self, ticket):
-        ndp_registration_remove(<ndp_registration *><uintptr_t>self.registrations.pop(ticket, 0))
-        python_kernels.pop(ticket, None)
+        cdef uintptr_t registration = self.registrations.pop(ticket, 0)
+        # A call that finds no function chooses again, so the registration must have gone first.
+        if registration:
+            ndp_registration_remove(<ndp_registration *>registration)
+            python_kernels.pop(ticket, None)
 
     def close(self):
         ndp_library_close(self.library)
