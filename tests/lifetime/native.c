@@ -311,6 +311,17 @@ static PyObject *in_subinterpreter(PyObject *Py_UNUSED(module), PyObject *args) 
     Py_RETURN_NONE;
 }
 
+static PyObject *run_in_subinterpreter(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *code;
+    if (!PyArg_ParseTuple(args, "s", &code)) return NULL;
+    PyThreadState *ours = PyThreadState_Get(), *theirs = Py_NewInterpreter();
+    if (!theirs) abort();
+    const int status = PyRun_SimpleString(code);
+    Py_EndInterpreter(theirs);
+    PyThreadState_Swap(ours);
+    return PyBool_FromLong(status == 0);
+}
+
 static PyObject *interpreter_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
     return PyLong_FromLongLong(PyInterpreterState_GetID(PyInterpreterState_Get()));
 }
@@ -335,6 +346,7 @@ static PyMethodDef methods[] = {
     METHOD(allocate_on_thread, METH_VARARGS, "(type, n) -> a tensor of range(n), or the error"),
     METHOD(share_on_threads, METH_O, "(tensor): threads retain, export, import and release it"),
     METHOD(in_subinterpreter, METH_VARARGS, "(tensor=None): makes one, releases there, ends it"),
+    METHOD(run_in_subinterpreter, METH_VARARGS, "(code) -> whether it raised nothing"),
     METHOD(interpreter_id, METH_NOARGS, "() -> that of the running interpreter"),
     {NULL, NULL, 0, NULL},
 };

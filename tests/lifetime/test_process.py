@@ -3,6 +3,7 @@
 import atexit
 import builtins
 import os
+import sys
 import threading
 import time
 import warnings
@@ -184,3 +185,50 @@ def test_an_owner_is_released_in_its_own_interpreter():
     native.in_subinterpreter(calling(lambda: ran_in.append(native.interpreter_id())))
     assert eventually(lambda: ran_in)
     assert ran_in == [0]
+
+
+@pytest.mark.skipif(library.FREE_THREADED, reason="its subinterpreters refuse native.c")
+def test_in_a_subinterpreter_it_works_or_is_refused(run_python):
+    inside = """if True:
+        try:
+            from lifetime.library import eventually, native
+            from lifetime.routes import calling
+        except ImportError as error:
+            print(error, flush=True)
+        else:
+            ran_in = []
+            for release in (native.release_without_gil, lambda x: native.release_on_thread([x])):
+                release(calling(lambda: ran_in.append(native.interpreter_id())))
+            print(eventually(lambda: ran_in == [1, 1]), flush=True)
+        """
+    code = f"from lifetime.library import native; assert native.run_in_subinterpreter({inside!r})"
+    said = run_python(code, NDPORT_TEST_NATIVE=library.path).stdout
+    assert ("True" if sys.version_info >= (3, 12) else "in the main interpreter") in said
+
+
+def test_a_buffer_closes_in_a_later_exit_handler_and_during_finalisation(run_python):
+    code = """
+        import atexit, mmap, os
+
+        class Mapped:
+            def open(self):
+                from lifetime.library import native
+                from lifetime.routes import nd, tensor_of
+                self.memory, self.release = mmap.mmap(-1, 64), native.release_without_gil
+                self.tensor = tensor_of(nd.asarray(self.memory))
+
+            def close(self, write=os.write):
+                if not self.memory.closed:
+                    self.release(self.tensor)
+                    self.memory.close()
+                    write(1, b"closed ")
+
+            __del__ = close
+
+        first, second = Mapped(), Mapped()
+        atexit.register(first.close)  # before ndport's own, and so run after it
+        first.open()
+        second.open()
+        """
+    done = run_python(code, NDPORT_TEST_NATIVE=library.path)
+    assert (done.stdout, done.stderr) == ("closed closed ", "")

@@ -98,6 +98,48 @@ def test_the_gils_holder_may_wait_for_a_python_thread_that_releases_a_buffer():
 
 
 @isolated
+def test_a_buffer_is_released_while_another_thread_is_held_up_in_the_queue():
+    def hold_up(entered, until):
+        entered.set()
+        until.wait(30)
+
+    def release_and_grow():
+        native.release_without_gil(tensor)
+        try:
+            data.append(1)
+        finally:
+            tried.set()
+
+    data = bytearray(8)
+    tensor = tensor_of(nd.asarray(data))
+    watcher_busy, main_busy, tried = (threading.Event() for _ in range(3))
+    native.release_on_thread([calling(lambda: hold_up(watcher_busy, main_busy))])
+    assert watcher_busy.wait(30)
+    slow = calling(lambda: hold_up(main_busy, tried))
+    threading.Thread(target=release_and_grow).start()
+    time.sleep(0.05)  # for the buffer to be queued first, and so reached last
+    native.release_on_thread([slow])
+    nd.empty(1)
+    assert tried.wait(30)
+    assert len(data) == 9
+
+
+@pytest.mark.parametrize("share", [nd.asarray, lambda data: nd.from_buffer(data, 2, "int32")])
+def test_a_buffer_is_released_while_the_thread_that_shared_it_sleeps(share):
+    def drop_and_grow():
+        time.sleep(0.02)
+        native.release(tensor)
+        data.append(1)
+
+    data = bytearray(8)
+    tensor = tensor_of(share(data))
+    thread = threading.Thread(target=drop_and_grow)
+    thread.start()
+    thread.join()
+    assert len(data) == 9
+
+
+@isolated
 def test_our_own_memory_is_released_at_once_on_any_thread():
     array = nd.empty(1 << 12, dynamism="unbounded")
     tensors = [export(array) for export in EXPORTS.values()]

@@ -223,7 +223,8 @@ def from_buffer(buffer, shape, dtype, *, offset=0, strides=None, dim_order=None,
     layout.spec.flags = NDP_F_READONLY if view.readonly else 0
     check(ndp_spec_describe(&layout.spec, &loan, &error), &error)
     check_fits_buffer(&loan.array, start, view.len)
-    return wrap_memory(&layout.spec, &loan, <char *>view.buf + start, memory)
+    ndpy_loan_hold_view(&loan, memory)
+    return wrap_memory(&layout.spec, &loan, <char *>view.buf + start, None)
 
 
 cdef void run_deleter(void *context, void *address) noexcept with gil:

@@ -12,6 +12,7 @@ cdef extern from "binding/base/object.h":
         NDPY_VALUES, NDPY_SHARING, NDPY_NO_COPY, NDPY_SCALARS
         NDPY_OWNER_IS_MEMORY, NDPY_OWNER_LOCKS_BUFFER
     void ndpy_loan_hold(ndp_loan *loan, PyObject *stolen)
+    void ndpy_loan_hold_view(ndp_loan *loan, object view)
     void ndpy_loan_end(ndp_loan *loan)
     int ndpy_describe_bytes(ndp_loan *loan, int ndim, const Py_ssize_t *shape,
                             const Py_ssize_t *strides) except -1

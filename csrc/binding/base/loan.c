@@ -7,6 +7,24 @@ void ndpy_release_object(void *object, void *unused) {
     Py_DECREF((PyObject *)object);
 }
 
+#ifdef Py_GIL_DISABLED
+/* Only the thread that made an object frees it, when it next runs, so the buffer is let go first.
+ */
+static void release_view(void *view, void *maker) {
+    if ((uintptr_t)maker != PyThread_get_thread_ident())
+        Py_XDECREF(PyObject_CallMethod(view, "release", NULL));
+    Py_DECREF(view);
+}
+#endif
+
+void ndpy_loan_hold_view(ndp_loan *loan, PyObject *view) {
+    ndpy_loan_hold(loan, Py_NewRef(view));
+    loan->owner_flags |= NDPY_OWNER_LOCKS_BUFFER;
+#ifdef Py_GIL_DISABLED
+    loan->owner = (ndp_owner){release_view, view, (void *)PyThread_get_thread_ident()};
+#endif
+}
+
 void ndpy_loan_end_foreign(ndp_loan *loan) {
     ndpy_saved_exception saved = ndpy_save_exception();
     ndp_loan_end(loan);

@@ -43,6 +43,9 @@ static inline void ndpy_loan_hold(ndp_loan *loan, PyObject *object) {
     loan->owner_flags = NDP_OWNER_NEEDS_HOST;
 }
 
+/* Makes a loan that holds nothing hold a memoryview that only ndport has. It is not stolen. */
+void ndpy_loan_hold_view(ndp_loan *loan, PyObject *view);
+
 void ndpy_loan_end_foreign(ndp_loan *loan);
 
 /* ndp_loan_end for the binding: an exception in flight survives it. */

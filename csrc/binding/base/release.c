@@ -3,9 +3,9 @@
    started on demand and ends when the list has stayed empty for a while.
 
    torch drops the GIL to free a tensor, so `del tensor; memory.close()` would find the buffer still
-   held. A Python thread therefore has the watcher release a buffer now, and waits for that. It
-   never takes the GIL itself, and its wait is bounded, so the GIL's holder may still wait for it.
- */
+   held. A Python thread therefore has the watcher release a buffer now, and waits for that. Its
+   wait is bounded, so the GIL's holder may still wait for it. Only at exit, when no watcher runs,
+   does the exiting thread take the GIL itself. */
 #include "binding/base/release.h"
 
 #include <pthread.h>
@@ -25,12 +25,16 @@ enum { WATCHER_OUTSIDE, WATCHER_ATTACHING, WATCHER_DRAINING };
 
 _Atomic(ndp_storage *) ndpy_release_queue;
 
+/* Buffers that a thread waits for. Entry points leave these to the watcher, which could not tell
+   when they had finished with one. */
+static _Atomic(ndp_storage *) awaited_queue;
+
 static atomic_bool watched, exit_hook_ran, call_pending;
 static atomic_int watcher_state;
 static atomic_uint drains, calls_this_tick;
 static unsigned long main_thread_id;
 static PyInterpreterState *our_interpreter;
-static _Thread_local bool is_watcher, has_enqueued;
+static _Thread_local bool is_watcher, is_exiting_thread, has_enqueued;
 
 /* Threads that wait for a drain. Each takes a ticket, and the watcher serves all that it has seen.
  */
@@ -51,26 +55,39 @@ bool ndpy_holds_gil(void) {
            current->interp == our_interpreter;
 }
 
-static void push(ndp_storage *dead) {
-    dead->next = atomic_load_explicit(&ndpy_release_queue, memory_order_relaxed);
-    while (!atomic_compare_exchange_weak(&ndpy_release_queue, &dead->next, dead)) continue;
+static void push(_Atomic(ndp_storage *) *queue, ndp_storage *dead) {
+    dead->next = atomic_load_explicit(queue, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(queue, &dead->next, dead)) continue;
+}
+
+static void stop_awaiting(void) {
+    for (ndp_storage *dead = atomic_exchange(&awaited_queue, NULL), *next; dead; dead = next) {
+        next = dead->next;
+        push(&ndpy_release_queue, dead);
+    }
+}
+
+static void release_all(_Atomic(ndp_storage *) *queue) {
+    for (ndp_storage *dead = atomic_exchange(queue, NULL), *next; dead; dead = next) {
+        next = dead->next;
+        if (is_watcher && exiting())
+            push(&ndpy_release_queue, dead);
+        else
+            ndp_storage_dispose(dead);
+    }
 }
 
 /* An owner that drops the GIL as it goes, as torch's do, queues the next link of its chain. The
    passes follow such links, but not other threads, which could keep refilling the list. */
 void ndpy_drain_queue(void) {
+    /* A pending call may run in another interpreter, where each owner would only be queued again.
+     */
+    if (!ndpy_holds_gil()) return;
     atomic_store_explicit(&drains, atomic_load_explicit(&drains, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     do {
         has_enqueued = false;
-        for (ndp_storage *dead = atomic_exchange(&ndpy_release_queue, NULL), *next; dead;
-             dead = next) {
-            next = dead->next;
-            if (is_watcher && exiting())
-                push(dead);
-            else
-                ndp_storage_dispose(dead);
-        }
+        release_all(&ndpy_release_queue);
     } while (has_enqueued);
 }
 
@@ -118,11 +135,15 @@ static void serve(uint64_t ticket) {
    read, and the exit hook does the reverse, so one of the two sees the other. */
 static void drain_from_watcher(void) {
     watcher_state = WATCHER_ATTACHING;
-    if (!exiting()) {
-        const PyGILState_STATE gil = PyGILState_Ensure();
+    /* PyGILState_Ensure would attach to the main interpreter, which may not be ours. */
+    PyThreadState *state = exiting() ? NULL : PyThreadState_New(our_interpreter);
+    if (state) {
+        PyEval_RestoreThread(state);
         watcher_state = WATCHER_DRAINING;
+        release_all(&awaited_queue);
         ndpy_drain_queue();
-        PyGILState_Release(gil);
+        PyThreadState_Clear(state);
+        PyThreadState_DeleteCurrent();
     }
     watcher_state = WATCHER_OUTSIDE;
 }
@@ -179,7 +200,8 @@ static void ask_main_thread(void) {
     if (!call_pending) call_pending = Py_AddPendingCall(run_pending_call, NULL) == 0;
 }
 
-static void wait_for_watcher(void) {
+static void release_by_watcher(ndp_storage *dead) {
+    push(&awaited_queue, dead);
     const struct timespec end = from_now(LONGEST_WAIT_NANOSECONDS);
     const uint64_t ticket = ++waiters.tickets;
     start_watcher();
@@ -188,34 +210,48 @@ static void wait_for_watcher(void) {
     while (waiters.served < ticket && !waiters.gave_up)
         if (pthread_cond_timedwait(&waiters.changed, &waiters.lock, &end))
             waiters.gave_up = waiters.served < ticket;
+    if (waiters.served < ticket) stop_awaiting();
     pthread_mutex_unlock(&waiters.lock);
 }
 
 static void enqueue(ndp_storage *dead) {
-    const bool locks_buffer = dead->owner_flags & NDPY_OWNER_LOCKS_BUFFER;
-    push(dead);
+    push(&ndpy_release_queue, dead);
     has_enqueued = true;
     if (exiting()) return;
-    if (locks_buffer && !is_watcher && PyGILState_GetThisThreadState()) {
-        wait_for_watcher();
-        return;
-    }
     if (PyThread_get_thread_ident() == main_thread_id) ask_main_thread();
     start_watcher();
 }
 
-static void release_or_enqueue(ndp_storage *dead) {
-    if (!ndpy_holds_gil()) {
-        enqueue(dead);
-        return;
-    }
+static void release_now(ndp_storage *dead) {
     ndpy_saved_exception saved = ndpy_save_exception();
     ndp_storage_finish(dead);
     ndpy_restore_exception(saved);
 }
 
+static void release_without_gil(ndp_storage *dead) {
+    const bool locks_buffer = dead->owner_flags & NDPY_OWNER_LOCKS_BUFFER;
+    PyThreadState *state = locks_buffer && !is_watcher ? PyGILState_GetThisThreadState() : NULL;
+    if (state && !exiting()) {
+        release_by_watcher(dead);
+    } else if (state && is_exiting_thread && state->interp == our_interpreter) {
+        PyEval_RestoreThread(state);
+        release_now(dead);
+        PyEval_SaveThread();
+    } else {
+        enqueue(dead);
+    }
+}
+
+static void release_or_enqueue(ndp_storage *dead) {
+    if (ndpy_holds_gil())
+        release_now(dead);
+    else
+        release_without_gil(dead);
+}
+
 static void reset_in_child(void) {
     init_waiters();
+    stop_awaiting();
     is_watcher = false;
     watched = false;
     call_pending = false;
@@ -224,18 +260,25 @@ static void reset_in_child(void) {
 }
 
 int ndpy_release_init(unsigned long main_thread) {
+    our_interpreter = PyInterpreterState_Get();
+    if (!ndpy_holds_gil()) {
+        PyErr_SetString(PyExc_ImportError,
+                        "before Python 3.12, ndport cannot tell when this thread holds the GIL of "
+                        "a subinterpreter; import it in the main interpreter");
+        return -1;
+    }
     if (pthread_atfork(NULL, NULL, reset_in_child) != 0) {
         PyErr_NoMemory();
         return -1;
     }
     init_waiters();
     main_thread_id = main_thread;
-    our_interpreter = PyInterpreterState_Get();
     ndp_host_gate = release_or_enqueue;
     return 0;
 }
 
 void ndpy_release_shutdown(void) {
+    is_exiting_thread = true;
     exit_hook_ran = true;
     /* A deleter that is under way gets a moment to finish, as one written in C++ may not survive
        its thread being stopped. One that blocks is left behind, like any daemon thread. */
@@ -247,5 +290,6 @@ void ndpy_release_shutdown(void) {
             sleep_one_tick();
         PyEval_RestoreThread(state);
     }
+    stop_awaiting();
     ndpy_drain();
 }

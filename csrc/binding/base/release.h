@@ -6,7 +6,7 @@
 #include "core/storage.h"
 
 /* Installs ndp_host_gate and the fork handler. `main_thread` is the main thread's identifier, or 0.
- */
+   Fails with ImportError where ndpy_holds_gil would be wrong. */
 int ndpy_release_init(unsigned long main_thread);
 
 /* For atexit. Finishes what is queued; what threads without the GIL release later is leaked. */

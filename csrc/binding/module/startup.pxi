@@ -7,6 +7,10 @@ def _shut_down():
 cdef int start_up() except -1:
     cdef ndp_error error
     import atexit
+    # Only the threading module could have started another thread that is importing us.
+    threading = sys.modules.get("threading")
+    ndpy_release_init(threading.main_thread().ident if threading else _thread.get_ident())
+    atexit.register(_shut_down)
     ndpy_object_init(NDArray)
     ndpy_add_framework(&generic_framework)
     add_framework(&ndpy_own_framework, "ndport")
@@ -16,10 +20,6 @@ cdef int start_up() except -1:
     for dtype in scalar_dtypes:
         if dtype.code != kDLOpaqueHandle:
             globals()[dtype.name] = dtype
-    # Only the threading module could have started another thread that is importing us.
-    threading = sys.modules.get("threading")
-    ndpy_release_init(threading.main_thread().ident if threading else _thread.get_ident())
-    atexit.register(_shut_down)
     if ndp_copy_configure(&error) != NDP_OK:
         import warnings
         warnings.warn(error.message.decode(errors="replace"), RuntimeWarning)

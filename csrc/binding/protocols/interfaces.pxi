@@ -85,7 +85,7 @@ cdef int read_array_interface(x, interface, ndp_loan *loan) except -1:
         memory = contiguous_memory(x if data is None else data, "data")
         view = PyMemoryView_GET_BUFFER(memory)
         offset = parse_integer(interface.get("offset", 0), "offset")
-        hold(loan, memory)
+        ndpy_loan_hold_view(loan, memory)
         describe_interface(interface, name, <void *>(<uintptr_t>view.buf + <uint64_t>offset),
                            NDP_CPU, view.readonly, loan)
         return check_fits_buffer(&loan.array, offset, view.len)
@@ -97,7 +97,7 @@ cdef int read_interfaces(x, ndp_loan *loan) except -1:
     if PyObject_CheckBuffer(x):
         # A memoryview keeps the exporter from resizing or closing for as long as it lives.
         memory = memoryview(x)
-        hold(loan, memory)
+        ndpy_loan_hold_view(loan, memory)
         return ndpy_describe_buffer(loan, PyMemoryView_GET_BUFFER(memory))
     if isinstance(x, type):
         return NDPY_NOT_ARRAY
