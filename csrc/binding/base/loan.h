@@ -27,9 +27,9 @@ enum {
     NDPY_SCALARS = 1 << 10  /* a library's scalar is lent as it is, for copying at once */
 };
 
-/* The binding's owner flags. */
+/* The binding's owner flags. They share a word with those in core/storage.h and cuda/stream.h. */
 enum {
-    NDPY_OWNER_LOCKS_BUFFER = 1 << 7, /* its exporter cannot close or resize until the release */
+    NDPY_OWNER_LOCKS_BUFFER = 1 << 5, /* its exporter cannot close or resize until the release */
     NDPY_OWNER_IS_MEMORY = 1 << 2, /* the held object is bare memory, fit to be an array's base */
     NDPY_OWNER_TRANSIENT = 1 << 3  /* nothing can hold the memory past the current call */
 };
