@@ -1,6 +1,7 @@
 """Eager gradients in torch."""
 
 import gc
+import sys
 import weakref
 
 import numpy as np
@@ -31,6 +32,24 @@ def test_the_kernel_is_part_of_the_gradient(seen):
     assert y.grad_fn.name() == "seen::scaleBackward"
     (y + x).sum().backward()
     assert x.grad.tolist() == [5, 5, 5]
+
+
+@pytest.mark.filterwarnings("ignore:.*backward")
+def test_a_backward_that_is_replaced_during_the_first_call_is_not_used_again(seen):
+    def replace_as_another_thread_might(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "add_quick_route":
+            sys.setprofile(None)
+            seen.scale.register_backward(lambda grads, args, results: grads[0] * 5)
+
+    seen.scale.register_backward(lambda grads, args, results: grads[0])
+    x = torch.ones(2, requires_grad=True)
+    sys.setprofile(replace_as_another_thread_might)
+    try:
+        seen.scale(x)
+    finally:
+        sys.setprofile(None)
+    seen.scale(x).sum().backward()
+    assert x.grad.tolist() == [5, 5]
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])

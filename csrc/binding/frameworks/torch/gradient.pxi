@@ -33,7 +33,7 @@ cdef class _TorchRecorder:
     """For an operator that writes nothing, has no tensor in a list, and gives only tensors."""
 
     cdef Operator op
-    cdef object apply, function, slow_forward, slow_backward, check
+    cdef object rule, apply, function, slow_forward, slow_backward, check
     cdef tuple defaults, places
     cdef Py_ssize_t result_count
     cdef size_t alignment
@@ -41,7 +41,7 @@ cdef class _TorchRecorder:
 
     def __init__(self, Operator op not None, recorder, tuple defaults not None):
         """`recorder` is the Python one, and `defaults` has an entry for every argument."""
-        self.op, self.defaults = op, defaults
+        self.op, self.rule, self.defaults = op, recorder.rule, defaults
         self.apply, self.check = recorder.apply, recorder.checked
         self.slow_forward, self.slow_backward = recorder.forward, recorder.backward
         self.function, self.reads_results = recorder.rule.function, recorder.rule.reads_results
@@ -55,6 +55,8 @@ cdef class _TorchRecorder:
         if not ndpy_torch_trusts(NDPY_TORCH_MODES):
             return None
         self.op.state.recorder = <PyObject *>self
+        if self.op._state.backward is not self.rule:  # another thread has replaced it meanwhile
+            self.op.state.recorder = NULL
         return PyInstanceMethod_New(self.backward)
 
     cdef record(self, PyObject *const *args, results):
