@@ -26,6 +26,15 @@ static int keep(ndp_call *call) {
     return ndp_keep_array(call->args[0].as.tensor, &kept, call->error);
 }
 
+static int relay(ndp_call *call) {
+    ndp_value result;
+    ndp_status status =
+        ndp_op_call(ndp_find_op(ndp_arg_str(call, 1)), call->args, 1, &result, 1, call->error);
+    if (status == NDP_OK) status = ndp_set_result(call, 0, result);
+    ndp_release_values(&result, 1);
+    return status;
+}
+
 NDP_LIBRARY(seen, lib) {
     ndp_def(lib, "scale(Tensor{float32 [n] contiguous} x, float k=2.0) -> Tensor{float32 [n]}");
     ndp_impl(lib, "scale", NDP_KEY_CPU, scale);
@@ -35,4 +44,6 @@ NDP_LIBRARY(seen, lib) {
     ndp_impl(lib, "spread", NDP_KEY_CPU, scale);
     ndp_def(lib, "keep(Tensor x) -> ()");
     ndp_impl(lib, "keep", NDP_KEY_CPU, keep);
+    ndp_def(lib, "relay(Tensor{T [n]} x, str name) -> Tensor{T [n]}");
+    ndp_impl(lib, "relay", NDP_KEY_CPU, relay);
 }

@@ -139,6 +139,14 @@ def test_a_python_kernel_may_keep_its_arguments(define):
     assert_array_equal(kept, [X + 1, X + 2, X + 3])
 
 
+def test_a_python_kernel_under_a_native_one_may_keep_its_arguments(define, seen):
+    kept = []
+    op = define("keep(Tensor x) -> Tensor", lambda x: kept.append(x) or x)
+    f = jax.jit(lambda x: seen.relay(x + 1, op.name) * 2)
+    assert_array_equal([f(X + step) for step in range(3)], [2 * X + 2, 2 * X + 4, 2 * X + 6])
+    assert_array_equal(kept, [X + 1, X + 2, X + 3])
+
+
 def test_other_arrays_are_constants(product, scale):
     y = X.copy()
     f = jax.jit(lambda x: product(y, x) + scale(jnp_x))

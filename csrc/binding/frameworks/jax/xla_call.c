@@ -130,6 +130,10 @@ static ndp_status check(ndp_xla_call *self, const ndp_xla_frame *frame, DLDevice
         status =
             borrow(self, self->operands, &frame->results, NDP_XLA_BUFFER_RESULT, 0, device, error);
     if (status != NDP_OK) return ndp_prefix_error(op, status, error);
+    /* Python may keep an argument without meaning to, as a traceback does, so it gets copies. A
+       native kernel may pass its own on to Python. */
+    for (size_t i = 0; device.device_type == kDLCPU && i < self->operands; i++)
+        self->loans[i].owner_flags |= NDPY_OWNER_TRANSIENT;
     if (frame->results.count != signature->result_count ||
         !ndp_xla_link_arguments(self->args, self->packed_length / sizeof(ndp_value),
                                 (size_t)signature->arg_count, self->loans, self->operands) ||
@@ -210,7 +214,7 @@ static ndp_status copy_of(const ndp_array *array, ndp_array **out, ndp_error *er
     return ndp_copy(*out, array, 0, error);
 }
 
-/* Python may keep an argument without meaning to, as a traceback does, so it gets copies. */
+/* Python gets copies of the written arguments too. */
 static __attribute__((noinline)) ndp_status run_in_python(ndp_xla_call *self, ndp_error *error) {
     const ndp_op *op = self->checked.op;
     const ndp_signature *signature = &op->schema->signature;
@@ -218,7 +222,6 @@ static __attribute__((noinline)) ndp_status run_in_python(ndp_xla_call *self, nd
         return ndp_set_error(error, NDP_NOT_IMPLEMENTED_ERROR,
                              "%s: under a JAX transform, a Python kernel runs only on the CPU",
                              signature->name);
-    for (size_t i = 0; i < self->operands; i++) self->loans[i].owner_flags |= NDPY_OWNER_TRANSIENT;
     ndp_array *copies[NDP_MAX_ARGS] = {0};
     ndp_status status = NDP_OK;
     for (int32_t i = 0; status == NDP_OK && i < signature->result_count; i++) {
