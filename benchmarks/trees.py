@@ -1,5 +1,6 @@
 """convert_tree on a language model's weights, against jax.tree.map with the stock conversions."""
 
+import ctypes
 import functools
 import warnings
 from collections import OrderedDict
@@ -37,6 +38,12 @@ def nested(flat: dict[str, object]) -> dict[str, object]:
     return tree
 
 
+def return_free_memory() -> None:
+    """A model is copied to fresh pages. Without this, only some contenders would be."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def row(name: str, tree: object, to: str, stock: dict[str, Callable], **keywords: object) -> Case:
     """`stock` has conversions of one leaf. "to NumPy" is followed by one device_put of them all."""
     shared = name.endswith("shared")
@@ -54,8 +61,9 @@ def row(name: str, tree: object, to: str, stock: dict[str, Callable], **keywords
     if to == "jax" and "to NumPy" in stock:
         del peers["to NumPy"]
         peers["jax.device_put(tree)"] = wait("put(tree_map(stock['to NumPy'], tree))")
-    pause = 0.0 if shared else 0.02
-    return Case(name, wait("ours(tree)"), peers, names, 2 if shared else 1, pause=pause)
+    if shared:
+        return Case(name, "ours(tree)", peers, names, 2)
+    return Case(name, wait("ours(tree)"), peers, names, 1, pause=0.02, prepare=return_free_memory)
 
 
 def cases() -> Iterator[Case]:

@@ -16,7 +16,7 @@ static void release_block(void *block, void *data) {
 
 ndp_status ndp_host_allocate(int64_t nbytes, size_t alignment, bool zeroed, ndp_owner *owner,
                              ndp_error *error) {
-    const bool huge = nbytes >= 2 * HUGE_PAGE;
+    const bool huge = nbytes >= NDP_HUGE_BLOCK;
     if (huge && alignment < HUGE_PAGE) alignment = HUGE_PAGE;
     /* Aligning by hand lets calloc hand over fresh pages without touching them. */
     ptrdiff_t padded;

@@ -3,6 +3,7 @@
 #include "binding/protocols/capsule.h"
 #include "binding/streams/copies.h"
 #include "copy/copy.h"
+#include "copy/pages.h"
 #include "core/layout.h"
 #include "cuda/allocate.h"
 #include "cuda/driver.h"
@@ -36,6 +37,7 @@ static int copy(ndp_array *destination, const ndp_array *source, uint32_t option
         return ndpy_device_copy(destination, source, options, ndpy_capsule_commit);
     ndp_error error;
     PyThreadState *state = destination->size >= GIL_FREE_SIZE ? PyEval_SaveThread() : NULL;
+    if (state && is_new) ndp_will_fill(destination->tensor.data, ndp_nbytes(destination));
     const ndp_interrupt signals = {signal_handler_raised, state};
     const ndp_status status = ndp_copy_interruptibly(destination, source, options,
                                                      state && is_new ? &signals : NULL, &error);
