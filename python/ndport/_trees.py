@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndport._core import DType, _framework_of, _Walk
+from ndport._frameworks._dynamo import before_sharing
 
 if TYPE_CHECKING:
     from ndport._core import _DeviceLike, _DTypeLike, _Order
@@ -113,6 +114,8 @@ def convert_tree(
     is that of every array, or a dict from source dtypes to target dtypes. The other arguments are
     as in convert(). Shared arrays change when the source does; copy=True takes a snapshot.
     """
+    if not copy:
+        before_sharing()
     casts = None
     if dtype is not None and isinstance(dtype, Mapping):
         casts, dtype = {DType(source): DType(target) for source, target in dtype.items()}, None

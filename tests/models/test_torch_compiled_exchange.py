@@ -91,6 +91,7 @@ def before_another_break(y):
         lambda y: np.asarray(nd.asarray(y)),
         lambda y: np.from_dlpack(nd.from_dlpack(y)),
         lambda y: nd.convert(nd.convert(y, "ndport"), "torch"),
+        lambda y: nd.convert_tree({"y": y}, "numpy")["y"],
     ],
 )
 def test_a_write_on_either_side_reaches_the_other(share):
@@ -104,6 +105,29 @@ def test_a_write_on_either_side_reaches_the_other(share):
 
     first, seen = torch.compile(f, backend="aot_eager")(torch.ones(2))
     assert (first.tolist(), seen) == ([8, 2], [7, 5])
+
+
+def test_a_helper_that_gets_both_sides_is_not_compiled():
+    def write(array, y):
+        array[0] = 7
+        return y + 1
+
+    def f(x):
+        y = x * 2
+        return write(nd.convert(y, "numpy"), y)
+
+    compiled = torch.compile(f, backend="aot_eager")
+    assert [compiled(torch.ones(2)).tolist() for _ in range(2)] == [[8, 3]] * 2
+
+
+def test_a_call_with_numpy_values_is_as_it_is_eagerly(product):
+    def f(x, array, k):
+        return product(x, x, k=k), product(y=x, x=array)
+
+    product.register_torch()
+    x = torch.ones(1, dtype=torch.float64)
+    scaled, in_numpy = torch.compile(f, backend="aot_eager")(x, np.ones(1), np.float64(3))
+    assert (scaled.tolist(), type(in_numpy)) == ([3], np.ndarray)
 
 
 def test_a_copy_only_breaks_the_graph():

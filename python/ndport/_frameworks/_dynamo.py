@@ -17,9 +17,23 @@ if TYPE_CHECKING:
 
 _native_call = Operator.__call__
 
+_ONLY_TO_TORCH = "of ndport's exchanges, only convert() of a tensor or ndarray to torch traces"
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 # By source, the casts that give the same bits in torch.
 _SAME_IN_TORCH = {**dict.fromkeys(_FLOATS[:3], _FLOATS), "float64": ("float32",)}
+
+
+def _is_numpy_call(values: list[Any], in_order: bool) -> bool:
+    """Dynamo would pass on an ndarray as a tensor. That is wrong for one that decides the type of
+    the results, and for a NumPy scalar, which it takes for an ndarray."""
+    ndarray, tensor = sys.modules["numpy"].ndarray, sys.modules["torch"].Tensor
+    decided = False
+    for value in values:
+        for x in value if isinstance(value, (list, tuple)) else [value]:
+            if isinstance(x, ndarray) and not (decided and x.ndim):
+                return True
+            decided = decided or (in_order and isinstance(x, tensor))
+    return False
 
 
 def call(self: Operator, /, *args: object, **kwargs: object) -> object:
@@ -28,7 +42,7 @@ def call(self: Operator, /, *args: object, **kwargs: object) -> object:
         break_graph = sys.modules["torch._dynamo"].graph_break
         if self._in_graph is None:
             break_graph(msg="an ndport operator is traced only after its register_torch()")
-        elif args and isinstance(args[0], sys.modules["numpy"].ndarray):
+        elif _is_numpy_call([*args, *kwargs.values()], bool(args)):
             break_graph(msg="an ndport operator is traced only on torch tensors, not NumPy's")
         else:
             in_graph = self._in_graph  # which an older torch would take for a method
@@ -37,27 +51,41 @@ def call(self: Operator, /, *args: object, **kwargs: object) -> object:
     return _native_call(self, *args, **kwargs)
 
 
-def _forbid_resuming(context: Any) -> None:
-    """After the next graph break, the rest of the function runs eagerly, as in a try block."""
+def _run_eagerly(context: Any) -> None:
+    """Has Dynamo give up the function that it is compiling, and every function that it calls."""
+    from torch._dynamo import exc, types
+
     frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
     while frame is not None:
         if not hasattr(frame, "should_compile_partial_graph"):
             raise BufferError("torch.compile cannot follow shared memory; pass copy=True")
-        frame.should_compile_partial_graph = bool
+        frame.should_compile_partial_graph, frame.current_speculation = bool, None
         frame = getattr(frame, "parent", None)
+    # Before torch 2.11, the class of the error says what its attribute does now.
+    older = [exc.SkipCodeRecursiveException] if hasattr(exc, "SkipCodeRecursiveException") else []
+    error = type("SharedMemory", (exc.Unsupported, *older), {})(_ONLY_TO_TORCH)
+    skip = types.FrameAction.SKIP
+    error.frame_exec_strategy = types.FrameExecStrategy(skip, skip)
+    raise error
+
+
+def before_sharing() -> None:
+    """A later graph would take two arrays on one memory for strangers, and so would read one
+    before it wrote the other."""
+    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        from torch._dynamo.comptime import comptime
+
+        comptime(_run_eagerly)
 
 
 def _leave_graph(x: object, copy: object) -> None:
-    """A later graph would take two arrays on one memory for strangers, and so would read one
-    before it wrote the other."""
     import numpy
     import torch
     from torch._dynamo import graph_break
-    from torch._dynamo.comptime import comptime
 
     if not copy and isinstance(x, (torch.Tensor, numpy.ndarray, NDArray)):
-        comptime(_forbid_resuming)
-    graph_break(msg="of ndport's exchanges, only convert() of a tensor or ndarray to torch traces")
+        before_sharing()
+    graph_break(msg=_ONLY_TO_TORCH)
 
 
 def _cast(x: Any, dtype: Any) -> Any:
