@@ -61,3 +61,26 @@ def test_advice_about_another_frameworks_array_is_not_torchs(define):
     with pytest.raises(ValueError, match="y ") as caught:
         op(torch.ones(2), torch.ones(4).numpy()[::2])
     assert ".contiguous()" not in str(caught.value)
+
+
+def test_advice_names_the_argument_and_does_not_lose_a_write(define):
+    op = define("f(Tensor(a!){complex64 [n]} out, Tensor other) -> ()", print)
+    z = torch.ones(2, dtype=torch.complex64)
+    with pytest.raises(BufferError, match=r"pass other\.resolve_conj\(\)$"):
+        op(z, z.conj())
+    with pytest.raises(BufferError, match=r"pass out\.resolve_conj\(\).*copy that back"):
+        op(z.conj(), z)
+    with pytest.raises(TypeError, match="cast it first.*copy that back"):
+        op(z.real, z)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float64])
+def test_autocast_is_not_advised_for_a_dtype_that_it_never_casts(seen, dtype):
+    with torch.autocast("cpu"), pytest.raises(TypeError, match="cast it first$"):
+        seen.scale(torch.ones(2, dtype=dtype))
+
+
+def test_a_nested_tensor_is_not_sent_to_register_torch(seen):
+    x = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged)
+    with pytest.raises(BufferError, match=r"nested tensor; pass its values\(\)"):
+        seen.scale(x)

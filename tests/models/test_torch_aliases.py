@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import gradcheck
 
 import ndport as nd
@@ -178,3 +179,55 @@ def test_compiled_writes_are_right_or_refused(both_, inside, cut):
     else:
         f(*args)
     assert y.tolist() == ([1, 1, 1, 1] if cut == 1 else [2, 2, 3, 3])
+
+
+@pytest.mark.parametrize("way", ["autograd", "compiled", "torch.func"])
+def test_a_part_of_the_written_tensor_may_be_read(multiply_, way):
+    def f(x):
+        y = x * 1
+        multiply_(y[0], y[1])
+        return multiply_(y[0], y[0]).sum()
+
+    x = torch.tensor([[2.0, 1.0], [3.0, 5.0]], requires_grad=True)
+    if way == "compiled":
+        multiply_.register_torch()
+        torch.compiler.reset()
+        f = torch.compile(f, backend="aot_eager", fullgraph=True, dynamic=True)
+    if way == "torch.func":
+        found = torch.func.grad(f)(x)
+        assert torch.autograd.grad(found[0].sum(), x)[0].tolist() == [[18, 50], [24, 20]]
+    else:
+        (found,) = torch.autograd.grad(f(x), x)
+    assert found.tolist() == [[36, 50], [24, 10]]
+
+
+def test_overlaps_are_found_with_symbolic_sizes_and_fix_none(both_):
+    def columns(x):
+        y = x * 1
+        both_(y[:, 0], y[:, 1])
+        return y
+
+    def ends(x):
+        y = x * 1
+        both_(y[:3], y[-3:])
+        return y
+
+    both_.register_torch()
+    torch.compiler.reset()
+    backend = CompileCounterWithBackend("aot_eager")
+    columns, ends = (
+        torch.compile(f, backend=backend, fullgraph=True, dynamic=True) for f in (columns, ends)
+    )
+    for rows in (3, 5):
+        assert columns(tracked(rows, 2)).tolist() == [[2, 3]] * rows
+    assert backend.frame_count == 1
+    assert ends(tracked(7)).tolist() == [2, 2, 2, 1, 3, 3, 3]
+    with pytest.raises(RuntimeError, match="x is written and overlaps y"):
+        ends(tracked(5))
+
+
+def test_vmap_may_not_write_one_tensor_along_an_axis_and_read_it_along_another(multiply_):
+    x = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    with pytest.raises(ValueError, match="x is written and overlaps y"):
+        torch.vmap(multiply_, (0, 1))(x, x)
+    assert torch.vmap(multiply_, (1, 1), 1)(x, x).tolist() == x.tolist() == [[1, 4], [9, 16]]

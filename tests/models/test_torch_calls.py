@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.profiler import profile
@@ -173,3 +174,34 @@ def test_no_python_of_ours_runs(scale, backend, by_name):
     if backend or not by_name:
         assert our_frames(lambda: f(leaf).sum().backward()) == []
         assert leaf.grad.tolist() == [12, 12]
+
+
+@pytest.mark.parametrize(
+    ("braces", "view"),
+    [("contiguous", lambda x: x[:, 1:]), ("rows", lambda x: x.T), ("align=16", lambda x: x[1:])],
+)
+def test_a_meta_tensor_must_have_the_layout_of_a_real_one(define, braces, view):
+    op = define(f"f(Tensor{{T [n, d] {braces}}} x) -> Tensor{{T [n, d]}}", np.negative)
+    for device in ("cpu", "meta"):
+        x = torch.ones(3, 3, device=device)
+        assert op(x).device == x.device
+        with pytest.raises(ValueError, match=f"expected (it )?{braces[:4]}"):
+            op(view(x))
+
+
+@pytest.mark.parametrize("align", [16, 4096])
+def test_the_tensors_that_ndport_passes_on_are_aligned(define, align):
+    op = define(
+        f"f_(Tensor(a!){{T [n] align={align}}} x) -> Tensor(a!)",
+        lambda x: np.negative(x, out=x),
+        lambda grads, args, results: flip(grads[0]) + 0 * flip(args[0]),
+    )
+    flip = define(f"flip(Tensor{{T [n] align={align}}} x) -> Tensor{{T [n]}}", np.negative)
+
+    def unaligned():
+        return torch.from_numpy(np.ones(5, np.float32)[1:])
+
+    x = torch.ones(4, requires_grad=True)
+    op(x * 1).backward(unaligned())
+    assert x.grad.tolist() == [-1] * 4
+    assert torch.vmap(flip)(unaligned().view(2, 2)).tolist() == [[-1, -1]] * 2

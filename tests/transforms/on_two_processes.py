@@ -7,6 +7,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -109,6 +110,49 @@ def check_a_written_argument_keeps_its_placement(mesh):
         assert_close(x.full_tensor(), mix(X, W))
     with pytest.raises(ValueError, match=r"x is written, but is a partial sum.*redistribute"):
         op(spread(X, mesh, Partial()), spread(W, mesh, Replicate()))
+
+
+def check_a_write_never_changes_a_gradient(mesh):
+    def squared(x, w):
+        y = x * w
+        return multiply_(y, y)
+
+    def changing_an_argument(x, w):
+        y = x * w
+        return exp(y) + y.mul_(2)
+
+    multiply_ = define(
+        "f(Tensor(a!){T [*b]} x, Tensor{T [*b]} y) -> Tensor(a!) where b: independent",
+        lambda x, y: np.multiply(x, y, out=x),
+        lambda grads, args, _: (grads[0] * args[1], grads[0] * args[0]),
+    )
+    exp = define(
+        "f(Tensor{T [*b]} x) -> Tensor{T [*b]} where b: independent",
+        np.exp,
+        lambda grads, args, results: grads[0] * results[0],
+    )
+    given = spread(X, mesh, Shard(0)), spread(W, mesh, Replicate())
+    for ours, theirs in [
+        (squared, lambda x, w: (x * w) ** 2),
+        (lambda x, w: exp(x * w).mul_(2), lambda x, w: (x * w).exp() * 2),
+    ]:
+        assert_close(whole(with_gradients(ours, *given)), with_gradients(theirs, X, W))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        with_gradients(changing_an_argument, *given)
+
+
+def check_a_refused_call_writes_nothing(mesh):
+    op = define(
+        "f(Tensor(a!) x, Tensor(b!) y) -> (Tensor(a!), Tensor(b!))",
+        lambda x, y: (np.negative(x, out=x), np.negative(y, out=y)),
+        lambda grads, args, _: (-grads[0], -grads[1]),
+    )
+    x = spread(X.clone(), mesh, Shard(0))
+    with pytest.raises(ValueError, match="x is written and overlaps y"):
+        op(x[:, 1:], x[:, :2])
+    with pytest.raises(RuntimeError, match="y is written, but is a leaf"):
+        op(x, x.clone().requires_grad_())
+    assert_close(x.full_tensor(), X)
 
 
 def check_without_gradients(mesh):

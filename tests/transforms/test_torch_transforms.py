@@ -449,6 +449,11 @@ def test_no_grad_holds_at_every_level():
     compare(with_constant, "pack")
 
 
+@pytest.mark.parametrize("transform", ["jvp", "jacfwd"])
+def test_forward_mode_in_inference_mode(transform):
+    compare(TRANSFORMS[transform], "pack", wrap=torch.inference_mode())
+
+
 def test_a_tangent_that_the_jvp_passes_on_is_not_shared():
     op = define("f(Tensor{T [*s]} x) -> Tensor{T [*s]}", lambda x: x + 1, None, lambda t, *_: t[0])
     for transform in (dual, TRANSFORMS["jvp"]):

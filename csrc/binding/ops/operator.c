@@ -362,6 +362,8 @@ static inline __attribute__((always_inline)) PyObject *call(PyObject *object, nd
         result = dispatch(self, &frame, route, keys, objects, args);
         if (NDP_UNLIKELY(recorder)) frame.differentiating->set_recording(true);
         if (NDP_UNLIKELY(!result) && frame.may_be_watched) advise(object, &frame, objects);
+    } else if (status < 0 && frame.may_be_watched) {
+        advise(object, &frame, objects);
     }
     ndpy_frame_end(&frame);
     if (NDP_LIKELY(result && !frame.differentiating)) return result;

@@ -10,28 +10,28 @@ from typing import Any
 import torch
 
 from ndport._core import Operator
-from ndport._frameworks.torch import autocast, private
+from ndport._frameworks.torch import autocast
+from ndport._frameworks.torch.layout import TORCH_ALIGNMENT
 from ndport._frameworks.torch.private import hidden_from_dynamo
 from ndport._ops.state import schema_of
 
 # The dispatcher's messages start with the argument, or the item of one, and end with the advice.
 _PLACE = re.compile(r"(\w+)((?:\[\d+\])*) ")
 _ADVICE = re.compile(r"(?:pass )?nd\.asarray\(x, (\w+)=(\S+)\)(?: makes it so)?$")
-_TORCH_ALIGNMENT = 64
+_METHOD = re.compile(r"pass x(\.\w+\(\))$")
+_COPY_BACK = ", and as it is written, copy that back with copy_()"
 _AUTOCAST = "; for torch.autocast, call the operator's register_autocast with one of " + ", ".join(
     map(repr, autocast.POLICIES)
 )
 
 
-def _remedy(place: str, option: str, value: str, written: bool) -> str:
-    if option == "align" and int(value) > _TORCH_ALIGNMENT:
-        remedy = (
-            f"torch aligns to only {_TORCH_ALIGNMENT}, so pass nd.convert(nd.asarray("
+def _remedy(place: str, option: str, value: str) -> str:
+    if option == "align" and int(value) > TORCH_ALIGNMENT:
+        return (
+            f"torch aligns to only {TORCH_ALIGNMENT}, so pass nd.convert(nd.asarray("
             f"torch.empty_like({place}), align={value}), 'torch').copy_({place})"
         )
-    else:
-        remedy = f"pass {place}.{'contiguous' if option == 'order' else 'clone'}()"
-    return f"{remedy}, and as it is written, copy that back with copy_()" if written else remedy
+    return f"pass {place}.{'contiguous' if option == 'order' else 'clone'}()"
 
 
 @hidden_from_dynamo
@@ -49,9 +49,14 @@ def advise(op: Operator, error: BaseException, args: Sequence[Any]) -> None:
         x = x[index] if isinstance(x, list | tuple) and index < len(x) else None
     if not isinstance(x, torch.Tensor):
         return
+    where, back = place[0][:-1], _COPY_BACK * param.written
     if advice := _ADVICE.search(text):
-        text = text[: advice.start()] + _remedy(place[0][:-1], advice[1], advice[2], param.written)
-    elif " has dtype " in text and private.is_autocasting() and op not in autocast.policies:
+        text = text[: advice.start()] + _remedy(where, advice[1], advice[2]) + back
+    elif advice := _METHOD.search(text):
+        text = f"{text[: advice.start()]}pass {where}{advice[1]}{back}"
+    elif param.written:
+        text += back * text.endswith("cast it first")
+    elif " has dtype " in text and autocast.is_cast(x) and op not in autocast.policies:
         text = text.removesuffix(_AUTOCAST) + _AUTOCAST
     error.args = (f"{name}: {text}",)
 

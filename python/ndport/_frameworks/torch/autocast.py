@@ -16,7 +16,7 @@ POLICIES = ("lower", "float32", "widest")
 policies: dict[Operator, str] = {}
 
 
-def _is_cast(x: Any) -> bool:
+def is_cast(x: Any) -> bool:
     """As in torch, float64 is taken to be meant."""
     return (
         isinstance(x, torch.Tensor)
@@ -40,11 +40,11 @@ def cast(op: Operator, args: list[Any]) -> list[Any]:
     if op not in policies or not private.is_autocasting():
         return args
     side = sides_of(op)[0]
-    tensors = [(param, x, _is_cast(x)) for param, x in side.each(args)]
-    eligible = [x for _, x, is_cast in tensors if is_cast]
+    tensors = [(param, x, is_cast(x)) for param, x in side.each(args)]
+    eligible = [x for _, x, casts in tensors if casts]
     if not eligible:
         return args
     dtype = _dtype(policies[op], eligible)
     return side.refill(
-        args, [x.to(dtype) if is_cast and not param.written else x for param, x, is_cast in tensors]
+        args, [x.to(dtype) if casts and not param.written else x for param, x, casts in tensors]
     )

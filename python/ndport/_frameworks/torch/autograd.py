@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ndport._core import Operator, _TorchRecorder, convert
-from ndport._frameworks.torch import private, writes
+from ndport._frameworks.torch import layout, private, writes
 from ndport._frameworks.torch.private import hidden_from_dynamo
 from ndport._ops.backward import backward_of, gradients
 from ndport._ops.state import Backward, schema_of, sides_of
@@ -42,14 +42,11 @@ def prepared(grad: Any, align: int) -> Any:
         return None
     if grad.layout is not torch.strided:
         grad = grad.to_dense()
-    if (
-        private.is_zero(grad)
-        or grad.is_neg()
-        or grad.is_conj()
-        or (align and grad.storage_offset() * grad.element_size() % align)
-    ):
-        return grad.clone(memory_format=torch.contiguous_format)
-    return grad.contiguous()
+    if not layout.is_lazy(grad):
+        grad = grad.contiguous()
+        if layout.is_aligned(grad, align):
+            return grad
+    return layout.aligned_copy(grad, align)
 
 
 class _Recorder:
@@ -175,15 +172,17 @@ def _clone_written_arguments(op: Operator, args: list[Any]) -> tuple[list[Any], 
     tensors = [(param, x if _is_tensor(x) else convert(x, "torch")) for param, x in given]
     writes.check_overlaps(op, tensors, "autograd")
     written = [
-        (x, x.detach().clone() if param.name in returned else x)
+        (x, layout.copy_of(x.detach(), param.align) if param.name in returned else x)
         for param, x in tensors
         if param.written
     ]
     inputs: list[Any] = []
     operands: list[Any] = []
-    for (_, original), (_, x) in zip(given, tensors, strict=True):
+    for (param, original), (_, x) in zip(given, tensors, strict=True):
         same = [operand for each, operand in written if writes.same_view(each, x)]
-        inputs.append(x.clone() if same or original is not x or x.is_inference() else x)
+        changes = same or any(writes.shares_storage(each, x) for each, _ in written)
+        copied = changes or original is not x or x.is_inference()
+        inputs.append(layout.copy_of(x, param.align) if copied else x)
         operands.append(same[0] if same else original)
     return inputs, operands
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ndport._core import NDArray, Operator, _key_names, placeholder
-from ndport._frameworks.torch import autocast, autograd, private, transforms, writes
+from ndport._frameworks.torch import autocast, autograd, layout, private, transforms, writes
 from ndport._frameworks.torch.library import custom_op_of, has_custom_op
 from ndport._frameworks.torch.modes import recorder, wants_gradient
 from ndport._frameworks.torch.private import hidden_from_dynamo
@@ -65,6 +65,10 @@ def trace(op: Operator, args: list[Any]) -> Any:
             f"{op.name}: cannot run under torch.jit.trace, which would take its result for a "
             "constant; call register_torch(), and use torch.export"
         )
+    if any(x.is_nested for x in tensors):
+        raise BufferError(
+            f"{op.name}: an argument is a nested tensor; pass its values(), or each of unbind()"
+        )
     mode = recorder(tensors)
     if not mode and any(x.is_meta for x in tensors):
         run = functools.partial(_run_on_meta, op)
@@ -114,6 +118,12 @@ def _run_on_meta(op: Operator, args: list[Any]) -> list[Any]:
             raise BufferError(
                 f"{op.name}: {param.name} has data, but another argument is on the meta device; "
                 "pass only meta tensors, or nd.placeholder() for that one"
+            )
+        if expected := layout.unmet(param, x):
+            raise ValueError(
+                f"{op.name}: {param.name} has shape {tuple(x.shape)}, strides {x.stride()} and "
+                f"offset {x.storage_offset()}, expected {expected}; pass "
+                f"{param.name}.clone(memory_format=torch.contiguous_format)"
             )
     tensors = [placeholder(tuple(x.shape), x.dtype) for x in side.tensors(args)]
     returned = op.call_with_key("Meta", *side.refill(args, tensors))

@@ -18,7 +18,7 @@ from ndport._core import Operator
 from ndport._frameworks.torch import autograd, private, writes
 from ndport._frameworks.torch.autograd import differentiable
 from ndport._frameworks.torch.levels import Call
-from ndport._frameworks.torch.modes import has_tangent, wants_gradient
+from ndport._frameworks.torch.modes import any_dual, has_tangent, wants_gradient
 from ndport._frameworks.torch.private import hidden_from_dynamo
 from ndport._ops.jvp import jvp_of, run_jvp
 from ndport._ops.state import sides_of, state_of
@@ -161,17 +161,22 @@ def call_level(call: Call, tensors: list[Any], level: private.Level | NoLevel) -
     """The kernel writes to copies, and torch's own copy_ puts those in the written arguments."""
     op, side = call.op, sides_of(call.op)[1]
     inputs = [level.lift(x) for x in tensors]
-    reverse, forward = wants_gradient(inputs), has_tangent(inputs, level.is_jvp or _thread.in_rule)
+    reverse = wants_gradient(inputs)
+    # A jvp has its tangents even in inference mode.
+    forward = any_dual(inputs) if level.is_jvp else has_tangent(inputs, _thread.in_rule)
     if forward:
         jvp_of(op, _NO_JVP)
     rule = autograd.recorder_of(op).rule if reverse and not _defers(op, inputs) else None
     if reverse or forward:
         _check_written(call, inputs)
-    written = {id(x) for param, x in zip(call.params, tensors, strict=True) if param.written}
+    written = {id(x): x for param, x in zip(call.params, tensors, strict=True) if param.written}
+    changing = {
+        id(x) for x in tensors for each in written.values() if writes.shares_storage(x, each)
+    }
     operands = [level.unwrap(x) for x in inputs]
     with level.outside():
         copies = {
-            id(x): y.clone() for x, y in zip(tensors, operands, strict=True) if id(x) in written
+            id(x): y.clone() for x, y in zip(tensors, operands, strict=True) if id(x) in changing
         }
         results = call.run([copies.get(id(x), y) for x, y in zip(tensors, operands, strict=True)])
     changed = [level.wrap(copies[id(x)]) if id(x) in written else x for x in tensors]
@@ -179,7 +184,7 @@ def call_level(call: Call, tensors: list[Any], level: private.Level | NoLevel) -
     if reverse or forward:
         # The rules need the values from before the call.
         inputs = [
-            y.clone() if id(x) in written else y for x, y in zip(tensors, inputs, strict=True)
+            y.clone() if id(x) in changing else y for x, y in zip(tensors, inputs, strict=True)
         ]
         records = [_Record(call, inputs, results, rule)]
         try:

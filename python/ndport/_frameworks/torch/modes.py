@@ -16,6 +16,10 @@ def has_tangent(tensors: Sequence[Any], always: bool = False) -> bool:
     """`always` is for where a graph may have entered a dual level, which Python is not told."""
     if not (always or private.in_dual_level()) or private.is_below_autograd():
         return False
+    return any_dual(tensors)
+
+
+def any_dual(tensors: Sequence[Any]) -> bool:
     return any(
         not private.is_vectorized(x) and forward_ad.unpack_dual(x, level=0).tangent is not None
         for x in tensors

@@ -59,6 +59,13 @@ def no_new_symbols() -> Any:
     return torch._guards.TracingContext.get().fake_mode.shape_env.ignore_fresh_unbacked_symbols()
 
 
+def traced_value(size: Any) -> int | None:
+    """What a symbolic size is in the call being traced, or None if it depends on data. Asking does
+    not fix it."""
+    value = size.node.hint if isinstance(size, torch.SymInt) else size
+    return None if value is None else int(value)
+
+
 def is_exporting() -> bool:
     return bool(getattr(torch.compiler, "is_exporting", bool)())
 
@@ -234,10 +241,14 @@ def without_dead_wrappers(x: Any) -> Any:
     return x
 
 
-def innermost(x: Any) -> Any:
+def innermost(x: Any) -> tuple[Any, list[tuple[int, int]]]:
+    """The tensor inside its wrappers or its DTensor, and the level and axis of each vmap of it."""
+    mapped = []
     while is_wrapper(x):
+        if _functorch.is_batchedtensor(x):
+            mapped.append((_functorch.maybe_get_level(x), _functorch.maybe_get_bdim(x)))
         x = _functorch.get_unwrapped(x)
-    return x
+    return getattr(x, "_local_tensor", x), mapped
 
 
 def one_level_function(name: str, methods: dict[str, Any]) -> Any:

@@ -12,11 +12,12 @@ from typing import Any
 
 import torch
 
-from ndport._frameworks.torch import private
+from ndport._frameworks.torch import private, writes
 from ndport._frameworks.torch.levels import Call
+from ndport._frameworks.torch.modes import wants_gradient
 from ndport._ops.independent import axis_labels
 from ndport._ops.schema import Param
-from ndport._ops.state import sides_of
+from ndport._ops.state import sides_of, state_of
 
 # Importing it is slow, and there is no DTensor until somebody has.
 _MODULE = "torch.distributed.tensor"
@@ -82,11 +83,35 @@ def _refuse_second_derivative(name: str, grad: Any) -> None:
         )
 
 
+class _Unchanged(torch.autograd.Function):  # type: ignore[misc]
+    """A write to a DTensor does not raise the version of its shard, which is what a backward has
+    saved. This saves the DTensors too, so that torch checks theirs."""
+
+    @staticmethod
+    def forward(node: Any, whole: list[Any], *shards: Any) -> tuple[Any, ...]:
+        node.save_for_backward(*(x.detach() for x in whole))
+        node.set_materialize_grads(False)
+        return shards
+
+    @staticmethod
+    def backward(node: Any, *grads: Any) -> tuple[Any, ...]:
+        _ = node.saved_tensors
+        return None, *grads
+
+
 def call_on_shards(call: Call, tensors: list[Any]) -> list[Any]:
     api, schema, mesh = sys.modules[_MODULE], call.schema, _mesh_of(call, tensors)
     labels = [axis_labels(schema, p, x.ndim) for p, x in zip(call.params, tensors, strict=True)]
     sizes = _sizes(tensors, labels)
     split = [_split_along(axis, tensors, labels, sizes) for axis in range(mesh.ndim)]
+
+    recorded, rule = wants_gradient(tensors), state_of(call.op).backward
+    written = [(p, x) for p, x in zip(call.params, tensors, strict=True) if p.written]
+    for param, x in written if recorded else ():
+        writes.check_written(call.op, param.name, x)
+
+    def changes(x: Any) -> bool:
+        return any(writes.shares_storage(x, each) for _, each in written)
 
     def placements(labels: Labels, lacking: Any) -> list[Any]:
         """`lacking` is for an axis of the mesh that splits a label which this tensor lacks."""
@@ -99,23 +124,34 @@ def call_on_shards(call: Call, tensors: list[Any]) -> list[Any]:
             for label in split
         ]
 
-    def to_local(param: Param, x: Any, labels: Labels) -> Any:
+    def to_local(x: Any, labels: Labels) -> Any:
         wanted = placements(labels, api.Replicate())
         x = x if list(x.placements) == wanted else x.redistribute(mesh, wanted)
         # Each process has only its own items' part of the gradient of a weight.
-        local = x.to_local(grad_placements=placements(labels, api.Partial()))
-        return local.clone() if param.written or private.is_pending(local) else local
+        return x.to_local(grad_placements=placements(labels, api.Partial()))
 
     def from_local(param: Param, y: Any) -> Any:
         labels = axis_labels(schema, param, y.ndim)
         shape = torch.Size(sizes.get(label, n) for label, n in zip(labels, y.shape, strict=True))
         strides = torch.empty(shape, device="meta").stride()
         where = placements(labels, api.Replicate())
+        if y.requires_grad and rule and rule.reads_results and not param.written:
+            y = y.clone()  # the backward's own, as it would not see a write to the DTensor
         if y.requires_grad and torch.__version__ < "2.12":
             y.register_hook(functools.partial(_refuse_second_derivative, call.op.name))
         return api.DTensor.from_local(y.contiguous(), mesh, where, shape=shape, stride=strides)
 
-    shards = list(map(to_local, call.params, tensors, labels))
+    shards = list(map(to_local, tensors, labels))
+    if recorded:
+        kept = [x for x in tensors if not changes(x)]
+        tracked = [index for index, x in enumerate(shards) if x.requires_grad]
+        checked = _Unchanged.apply(kept, *(shards[i] for i in tracked))
+        for index, shard in zip(tracked, checked, strict=True):
+            shards[index] = shard
+    shards = [
+        shard.clone() if changes(x) or private.is_pending(shard) else shard
+        for x, shard in zip(tensors, shards, strict=True)
+    ]
     results = call.run(shards)
     params = (param for param, _ in sides_of(call.op)[1].each(results) if param.alias_of is None)
     changed = [

@@ -18,7 +18,7 @@ _DEVICE_NAMES = {"mps": "metal", "xpu": "oneapi", "xla": "tpu"}
 
 
 def detach_advice(name: str) -> str:
-    return f"pass {name}.detach(), or call under torch.no_grad()"
+    return f"if none is wanted, pass {name}.detach(), or call under torch.no_grad()"
 
 
 @hidden_from_dynamo

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ndport._core import Operator, convert
-from ndport._frameworks.torch import derivatives, mapping, private, sharding, writes
+from ndport._frameworks.torch import derivatives, layout, mapping, private, sharding, writes
 from ndport._frameworks.torch.levels import Call
 from ndport._frameworks.torch.modes import has_tangent
 from ndport._ops.schema import Param
@@ -36,9 +36,8 @@ def call(op: Operator, args: list[Any]) -> list[Any]:
         x if isinstance(x, torch.Tensor) else _as_tensor(op, made.params[index], x, not index)
         for index, x in enumerate(made.given)
     ]
-    if made.writes and not sharding.applies(tensors):
-        whole = list(zip(made.params, map(private.innermost, tensors), strict=True))
-        writes.check_overlaps(op, whole, "a transform")
+    if made.writes:
+        writes.check_overlaps(op, list(zip(made.params, tensors, strict=True)), "a transform")
     return made.run(tensors)
 
 
@@ -75,15 +74,6 @@ def _call_level(call: Call, tensors: list[Any]) -> list[Any]:
 
 def _laid_out(param: Param, x: Any) -> Any:
     """A transform decides where the items lie, so the caller cannot be asked to see to that."""
-    if x.layout is not torch.strided:
-        return x
-    if (
-        private.is_zero(x)
-        or x.is_conj()
-        or x.is_neg()
-        or (param.align and x.storage_offset() * x.element_size() % param.align)
-        or (param.contiguous and not x.is_contiguous())
-        or (param.rows and x.ndim and x.shape[-1] > 1 and x.stride(-1) != 1)
-    ):
-        return x.clone(memory_format=torch.contiguous_format)
+    if x.layout is torch.strided and (layout.is_lazy(x) or layout.unmet(param, x)):
+        return layout.aligned_copy(x, param.align)
     return x

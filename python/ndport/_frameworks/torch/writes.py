@@ -6,6 +6,7 @@ and torch could refuse the second of two copies when the first has been made.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,11 +18,14 @@ from ndport._ops.schema import Param
 
 
 def _bytes_of(x: Any) -> tuple[int, list[int], list[int]] | None:
-    """The start, shape and strides of its bytes. None if it has none, or they are not known."""
+    """The start, shape and strides of its bytes. None if it has none, or they are not known.
+
+    They may be symbolic, and the compiler then guards each comparison that is made of them.
+    """
     size = x.dtype.itemsize
     shape, strides = [*x.shape, size], [*(step * size for step in x.stride()), 1]
     start = x.storage_offset() * size
-    if not all(type(n) is int for n in (start, *shape, *strides)) or 0 in shape:
+    if None in map(private.traced_value, (start, *shape, *strides)) or 0 in shape:
         return None
     return start, shape, strides
 
@@ -30,8 +34,16 @@ def _end(start: int, shape: list[int], strides: list[int]) -> int:
     return start + 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
 
 
+def _as_traced(start: int, shape: list[int], strides: list[int]) -> tuple[Any, Any, Any]:
+    """In plain numbers. To guard these would compile the graph again for every size."""
+    value = private.traced_value
+    return value(start), list(map(value, shape)), list(map(value, strides))
+
+
 def _distance(a: Any, b: Any) -> int | None:
     """From the start of one's storage to the other's, or None if they cannot be the same memory."""
+    if a.layout is not torch.strided or b.layout is not torch.strided:
+        return None
     first, second = a.untyped_storage(), b.untyped_storage()
     if private.address_of(first) == private.address_of(second):
         return 0
@@ -46,13 +58,22 @@ def _distance(a: Any, b: Any) -> int | None:
 def same_view(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    distance, first, second = _distance(a, b), _bytes_of(a), _bytes_of(b)
-    if distance is None or first is None or second is None:
+    (a, of_a), (b, of_b) = private.innermost(a), private.innermost(b)
+    if of_a != of_b or (distance := _distance(a, b)) is None:
         return False
+    first, second = _bytes_of(a), _bytes_of(b)
+    if first is None or second is None:
+        return a is b
     return a.dtype == b.dtype and first == (second[0] + distance, *second[1:])
 
 
+def shares_storage(a: Any, b: Any) -> bool:
+    """torch takes a write to one such tensor for a change to the other."""
+    return a is b or _distance(private.innermost(a)[0], private.innermost(b)[0]) == 0
+
+
 def _overlap(a: Any, b: Any) -> bool:
+    a, b = private.innermost(a)[0], private.innermost(b)[0]
     distance = _distance(a, b)
     if distance is None:
         return False
@@ -63,6 +84,7 @@ def _overlap(a: Any, b: Any) -> bool:
     if _end(*first) <= second[0] or _end(*second) <= first[0]:
         return False
     # Columns of one matrix interleave without meeting.
+    first, second = _as_traced(*first), _as_traced(*second)
     low = min(first[0], second[0])
     with private.no_dispatch_modes(), private.plain_torch():
         marks = torch.zeros(max(_end(*first), _end(*second)) - low, dtype=torch.bool, device="cpu")
@@ -74,11 +96,11 @@ def _overlaps_itself(x: Any) -> bool:
     layout = None if x.is_contiguous() else _bytes_of(x)
     if layout is None:
         return False
-    _, shape, strides = layout
+    _, shape, strides = _as_traced(*layout)
     with private.no_dispatch_modes(), private.plain_torch():
         marks = torch.zeros(_end(0, shape, strides), dtype=torch.bool, device="cpu")
         marks.as_strided(shape, strides).fill_(True)
-        return int(marks.count_nonzero()) < int(x.numel() * x.dtype.itemsize)
+        return int(marks.count_nonzero()) < math.prod(shape)
 
 
 def check_overlaps(op: Operator, tensors: Sequence[tuple[Param, Any]], why: str) -> None:
