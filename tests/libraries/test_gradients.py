@@ -223,3 +223,44 @@ def test_a_written_argument_is_refused(grad, define):
     op = define("into(Tensor x, Tensor(a!) out) -> Tensor(a!)", lambda x, out: out, lambda *_: None)
     with pytest.raises(BufferError, match="out is written"):
         grad(lambda x: op(x, np.zeros(2, np.float32)), [1, 2])
+
+
+def test_one_gradient_may_be_given_to_several_arguments(grad, define):
+    add = define("add(Tensor x, Tensor y) -> Tensor", np.add, lambda g, *_: (g[0], g[0]))
+    assert grad(lambda x, y: add(x, y) + add(x, x), [1, 2], [3, 4]) == [[3, 3], [1, 1]]
+
+
+def test_a_gradient_gets_its_arguments_dtype(package, autodiff, define):
+    peer = peer_named(package)
+    widen = define("widen(Tensor x) -> Tensor", np.float32, lambda grads, *_: grads[0])
+    (found,) = autodiff.grad(widen, peer.make(np.ones(2, np.float16)))
+    assert (peer.read(found).dtype, peer.read(found).tolist()) == (np.float16, [1, 1])
+
+
+def test_complex_gradients_are_the_librarys_own(package, autodiff, define):
+    peer = peer_named(package)
+    k = peer.make(np.array([2 + 3j], np.complex64))
+    conjugate = peer.make(np.array([2 - 3j], np.complex64))
+    op = define("k(Tensor x) -> Tensor", lambda x: x * (2 + 3j), lambda g, *_: g[0] * conjugate)
+
+    def gradient(function):
+        x = peer.make(np.array([1 + 2j], np.complex64))
+        return peer.read(autodiff.grad(lambda x: abs(function(x)), x)[0])
+
+    np.testing.assert_allclose(gradient(op), gradient(lambda x: x * k), rtol=1e-5)
+
+
+def test_integers_that_come_from_a_watched_array_need_no_backward(package, grad, twice):
+    def cast(x, dtype):
+        if package == "tensorflow":
+            return pytest.importorskip(package).cast(x, dtype)
+        return x.astype(getattr(x.__array_namespace__(), dtype) if package == "mlx" else dtype)
+
+    assert grad(lambda x: x * cast(twice(cast(x, "int32")), "float32"), [1, 2]) == [[2, 4]]
+
+
+def test_results_that_are_not_needed_are_none(grad, twice):
+    seen = []
+    twice.register_backward(lambda g, _, results: seen.append(results), needs_results=False)
+    grad(lambda x: x + twice(x), [1, 2])
+    assert seen == [None]

@@ -81,6 +81,24 @@ def test_tensorflow_forward_mode_is_joined(tf, twice):
     assert accumulator.jvp(y).numpy().tolist() == [3, 3]
 
 
+def test_tensorflow_refuses_to_differentiate_a_backward_that_left_it(tf, define):
+    def backward(grads, args, _):
+        return tf.constant(2 * args[0].numpy() * grads[0].numpy())
+
+    square, x = define("square(Tensor x) -> Tensor", np.square, backward), tf.constant([1.0, 2.0])
+    with pytest.raises(BufferError, match="would be lost"), tf.autodiff.ForwardAccumulator(x, x):
+        square(x)
+    with tf.GradientTape() as outer:
+        outer.watch(x)
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = x * square(x)
+        first = inner.gradient(y, x)
+    assert first.numpy().tolist() == [3, 12]
+    with pytest.raises(BufferError, match="would be lost"):
+        outer.gradient(first, x)
+
+
 def test_tensorflow_functions_refuse_their_tensors_and_take_other_arrays(tf, twice):
     x = tf.ones(2)
     for function in twice, lambda y: twice(y), lambda y: y + twice(x), lambda y: nd.asarray(y):
@@ -103,7 +121,7 @@ def test_tensorflow_py_function_carries_the_gradient(tf, twice):
 
 def test_mlx_transformations_that_cannot_be_joined_are_refused(mx, twice):
     x = mx.ones((2, 2))
-    for call in mx.compile(lambda y: twice(y)), mx.vmap(lambda y: twice(y)):
+    for call in mx.compile(lambda y: twice(y)), mx.vmap(lambda y: nd.asarray(y)):
         with pytest.raises(BufferError, match="no memory inside mx.compile or mx.vmap"):
             call(x)
     with pytest.raises(BufferError, match="no tangent"):
@@ -144,6 +162,45 @@ def test_paddle_hears_of_a_write_before_the_backward(paddle, twice):
         nd.copyto(x, np.zeros(2, np.float32))
     with pytest.raises((RuntimeError, OSError), match="changed in place"):
         y.sum().backward()
+
+
+def test_paddle_results_may_be_changed_unless_the_backward_needs_them(paddle, twice, define):
+    exp = define("exp(Tensor x) -> Tensor", np.exp, lambda g, args, results: g[0] * results[0])
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    twice(x).scale_(3).sum().backward()
+    assert x.grad.tolist() == [6, 6]
+    with pytest.raises((RuntimeError, OSError), match="result that the backward needs"):
+        exp(x).scale_(3).sum().backward()
+
+
+def test_paddle_accumulates_into_gradients_of_its_own(paddle, define):
+    add = define("add(Tensor x, Tensor y) -> Tensor", np.add, lambda g, *_: (g[0], g[0]))
+    x, y = (paddle.to_tensor([1.0], stop_gradient=False) for _ in range(2))
+    for _ in range(2):
+        (add(x, y) + add(x, x)).sum().backward()
+    assert (x.grad.item(), y.grad.item()) == (6, 2)
+
+
+def test_paddle_frees_a_call_whose_backward_never_runs(paddle, twice):
+    ours = nd.ones(2, "float32")
+    x = nd.convert(ours, "paddle")
+    x.stop_gradient = False
+    twice(x)
+    del x
+    assert ours.use_count == 1
+
+
+def test_paddle_refuses_a_second_backward_that_would_crash_it(paddle, define):
+    pair = define(
+        "pair(Tensor x) -> (Tensor, Tensor)", lambda x: (-x, 2 * x), lambda g, *_: 2 * g[1]
+    )
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    loss = pair(x)[1].sum()
+    for _ in range(2):
+        assert paddle.grad(loss, x, retain_graph=True)[0].tolist() == [2, 2]
+    loss.backward(retain_graph=True)
+    with pytest.raises((RuntimeError, OSError), match=r"backward\(\) twice"):
+        loss.backward()
 
 
 def test_paddle_tensors_without_plain_memory_are_refused(paddle, twice):

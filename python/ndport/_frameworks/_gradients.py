@@ -15,6 +15,7 @@ from ndport._ops.state import sides_of
 #: From the inputs to the outputs.
 Forward = Callable[[Sequence[Any]], list[Any]]
 #: From the outputs' gradients, the inputs and the outputs, to a gradient or None for each input.
+#: An output that has since been overwritten is given as None.
 Backward = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], list[Any]]
 #: Gives forward(inputs), recorded so that backward is its derivative.
 CustomGradient = Callable[[Forward, Backward, list[Any]], Sequence[Any]]
@@ -87,14 +88,18 @@ class _Call:
     def backward(
         self, grads: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> list[Any]:
-        function = backward_of(self.op, f"or {self.library.advice}").function
+        rule = backward_of(self.op, f"or {self.library.advice}")
+        if rule.reads_results and any(y is None for y in outputs):
+            raise RuntimeError(
+                f"{self.op.name}: a result that the backward needs was changed in place"
+            )
         args = tuple(self.taken.refill(self.args, inputs))
-        results = tuple(self.given.refill(self.results, outputs))
+        results = tuple(self.given.refill(self.results, outputs)) if rule.reads_results else None
         given = self.given.refill(self.results, grads)
         given = [grad if i in self.given.places else None for i, grad in enumerate(given)]
         before, _thread.in_backward = _thread.in_backward, True
         try:
-            returned = function(tuple(given), args, results)
+            returned = rule.function(tuple(given), args, results)
         finally:
             _thread.in_backward = before
         return gradients(self.op, returned, args, self.library.array_types[0])

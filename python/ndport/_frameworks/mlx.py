@@ -20,11 +20,14 @@ def _from_dlpack(array: NDArray) -> Any:
 def _requires_grad(x: Any) -> bool:
     """Nothing says whether a transformation is tracing an array, except that async_eval refuses
     whatever is computed from one."""
+    if not mx.issubdtype(x.dtype, mx.inexact):
+        return False
     try:
         mx.async_eval(mx.stop_gradient(x))
     except ValueError as error:
         if "transformation" not in str(error):
             raise
+        _evaluated(x)  # mx.compile and mx.vmap have their own refusal
         return True
     return False
 
@@ -53,7 +56,10 @@ def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) ->
             mx.contiguous(g) if mx.issubdtype(g.dtype, mx.inexact) else None for g in cotangents
         ]
         found = backward(grads, primals, outputs)
-        return [mx.zeros_like(x) if g is None else g for g, x in zip(found, primals, strict=True)]
+        return [
+            mx.zeros_like(x) if g is None else g.astype(x.dtype)
+            for g, x in zip(found, primals, strict=True)
+        ]
 
     call.vjp(vjp)
     call.jvp(_refuse_jvp)

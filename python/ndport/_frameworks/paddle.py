@@ -1,6 +1,7 @@
 """PaddlePaddle, in dynamic mode."""
 
-from collections.abc import Sequence
+import functools
+import weakref
 from typing import Any
 
 import paddle
@@ -26,39 +27,68 @@ def _differentiable(x: Any) -> bool:
     return bool(x.is_floating_point() or x.is_complex())
 
 
+def _requires_grad(x: Any) -> bool:
+    # A cast to integers leaves stop_gradient off.
+    discrete = x.is_integer() or x.dtype == paddle.bool
+    return not (x.stop_gradient or discrete) and paddle.is_grad_enabled()
+
+
+def _own_gradient(grad: Any, x: Any) -> Any:
+    """Paddle adds to a gradient in place, so it must be nobody else's memory."""
+    if grad is None:
+        return paddle.zeros_like(x)
+    return grad.clone() if grad.dtype == x.dtype else grad.astype(x.dtype)
+
+
 class _Call(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, forward: Forward, backward: Backward, *inputs: Any) -> tuple[Any, ...]:
         outputs = forward(inputs)
-        ctx.rule, ctx.count = backward, len(inputs)
-        ctx.wanted = [not x.stop_gradient for x in inputs]
-        ctx.save_for_backward(*inputs, *outputs)
-        ctx.versions = [x.inplace_version for x in (*inputs, *outputs)]
+        ctx.rule, ctx.wanted = backward, [not x.stop_gradient for x in inputs]
+        ctx.save_for_backward(*inputs)
+        ctx.versions = [x.inplace_version for x in inputs]
+        # Not the outputs themselves, which hold ctx: no collector sees that cycle.
+        ctx.outputs = [(y.detach(), y.inplace_version) for y in outputs]
+        ctx.discrete = [not _differentiable(y) for y in outputs]
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        saved = ctx.saved_tensor()
-        # A PyLayer checks neither of these itself.
-        if [x.inplace_version for x in saved] != ctx.versions:
-            raise RuntimeError(
-                "an operator's argument or result was changed in place after the call"
-            )
-        inputs, outputs = saved[: ctx.count], saved[ctx.count :]
-        given = [
-            grad.contiguous() if _differentiable(y) else None
-            for grad, y in zip(grads, outputs, strict=True)
-        ]
+        inputs = ctx.saved_tensor()
+        # A PyLayer does not check this itself.
+        if [x.inplace_version for x in inputs] != ctx.versions:
+            raise RuntimeError("an operator's argument was changed in place after the call")
+        outputs = [y if y.inplace_version == version else None for y, version in ctx.outputs]
+        if paddle.is_grad_enabled() and all(y is not None for y in outputs):
+            # For a second derivative, they must depend on the inputs again.
+            kept = [y.detach() for y, _ in ctx.outputs]
+            outputs = _custom_gradient(lambda _: kept, ctx.rule, inputs)
+        given = [None if no else g.contiguous() for g, no in zip(grads, ctx.discrete, strict=True)]
         found = ctx.rule(given, inputs, outputs)
         return tuple(
-            None if not wanted else paddle.zeros_like(x) if grad is None else grad
+            _own_gradient(grad, x) if wanted else None
             for grad, x, wanted in zip(found, inputs, ctx.wanted, strict=True)
         )
 
 
-def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) -> Sequence[Any]:
-    outputs = _Call.apply(forward, backward, *inputs)
-    return outputs if isinstance(outputs, tuple | list) else [outputs]
+def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) -> list[Any]:
+    rule = functools.partial(backward)  # which only this call's ctx holds
+    alive = weakref.ref(rule)
+
+    def refuse_second_pass(_: Any) -> None:
+        # backward() drops a PyLayer's ctx even under retain_graph, and the next would crash.
+        if alive() is None:
+            raise RuntimeError(
+                "Paddle cannot run backward() twice through an operator, or any other PyLayer; "
+                "add up the losses first, or use paddle.grad(..., retain_graph=True)"
+            )
+
+    made = _Call.apply(forward, rule, *inputs)
+    outputs = list(made) if isinstance(made, tuple | list) else [made]
+    for y in outputs:
+        if not y.stop_gradient:
+            y.register_hook(refuse_second_pass)
+    return outputs
 
 
 register_framework(
@@ -72,7 +102,7 @@ register_framework(
     refuse=_refuse,
     export=lambda x: x if x.stop_gradient else x.detach(),
     mark_written=lambda x: x._bump_inplace_version(),
-    requires_grad=lambda x: not x.stop_gradient and paddle.is_grad_enabled(),
+    requires_grad=_requires_grad,
     custom_gradient=_custom_gradient,
 )
 REGISTERED["paddle"].advice = "pass x.detach(), or use paddle.no_grad()"

@@ -33,6 +33,30 @@ def _requires_grad(x: Any) -> bool:
     return bool(pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes([tf.convert_to_tensor(x)]))
 
 
+def _differentiable(x: Any) -> bool:
+    return bool(x.dtype.is_floating or x.dtype.is_complex)
+
+
+def _refuse_derivative(*_: Any) -> Any:
+    raise BufferError(
+        "an operator's backward left TensorFlow, as numpy() does, so its tangent or second "
+        "derivative would be lost; write it with TensorFlow's functions and with operators"
+    )
+
+
+def _checked(found: Any, x: Any, grads: list[Any]) -> Any:
+    """A gradient depends on `grads`. If those are watched and it is not, that link was cut."""
+    if found is None or not _differentiable(x):
+        return None
+    found = tf.cast(found, x.dtype)
+    if not (grads and all(map(_requires_grad, grads))) or _requires_grad(found):
+        return found
+    if not tf.reduce_any(tf.not_equal(found, 0)):
+        return found
+    # The error waits for that derivative, which may never be taken.
+    return tf.custom_gradient(lambda *_: (tf.identity(found), _refuse_derivative))(*grads)
+
+
 def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) -> Sequence[Any]:
     def call(*tensors: Any) -> Any:
         outputs = forward(tensors)
@@ -40,10 +64,12 @@ def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) ->
         def gradient(*grads: Any) -> list[Any]:
             # The gradient of a gather is an IndexedSlices.
             dense = [
-                tf.convert_to_tensor(grad) if y.dtype.is_floating or y.dtype.is_complex else None
+                tf.convert_to_tensor(grad) if _differentiable(y) else None
                 for grad, y in zip(grads, outputs, strict=True)
             ]
-            return backward(dense, tensors, recorded)
+            found = backward(dense, tensors, recorded)
+            given = [grad for grad in dense if grad is not None]
+            return [_checked(grad, x, given) for grad, x in zip(found, tensors, strict=True)]
 
         return outputs, gradient
 
@@ -54,8 +80,8 @@ def _custom_gradient(forward: Forward, backward: Backward, inputs: list[Any]) ->
 
 register_framework(
     "tensorflow",
-    # The second is the base of variables too, Keras's among them.
-    (tf.Tensor, tf.__internal__.types.Tensor),
+    # The last is the base of Keras's variables too.
+    (tf.Tensor, tf.Variable, tf.__internal__.types.Tensor),
     from_dlpack=lambda array: tf.experimental.dlpack.from_dlpack(array.__dlpack__()),
     dtypes=_DTYPES,
     alignment=64,  # its kernels abort on less
