@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy as copying
 import dataclasses
 import operator
@@ -24,6 +25,8 @@ _ARRAY_PROTOCOLS = (
     "__cuda_array_interface__",
     "__dlpack_c_exchange_api__",
 )
+#: What an immutable subclass of dict or list raises on a write.
+_IMMUTABLE = (TypeError, NotImplementedError)
 
 
 def _is_array(x: object) -> bool:
@@ -46,33 +49,65 @@ def _children(walk: _Walk, values: Iterable[Any], step: Callable[[int], str]) ->
     return results
 
 
-def _mapping(walk: _Walk, node: Any) -> Any:
-    keys, values = list(node), list(node.values())
-    results = _children(walk, values, lambda index: f"[{keys[index]!r}]")
-    pairs = zip(keys, results, strict=True)
-    if not isinstance(node, dict | UserDict):
-        # A shallow copy of any other mapping could share its storage with the original.
-        return node if all(map(operator.is_, values, results)) else type(node)(dict(pairs))
-    made: Any = copying.copy(node)
+def _unbuildable(node: Any, plain: type) -> TypeError:
+    return TypeError(
+        f"there is no way to make another {type(node).__name__} that holds the converted arrays; "
+        f"pass {plain.__name__}(x) in its place"
+    )
+
+
+def _constructed(node: Any, items: Any) -> Any:
+    """For a container that cannot be copied and then filled."""
+    try:
+        return type(node)(items)
+    except Exception as error:
+        raise _unbuildable(node, type(items)) from error
+
+
+def _refilled(node: Any, items: dict[Any, Any]) -> Any:
+    made = copying.copy(node)
     if getattr(node, "__dict__", None) is node:  # an attribute dict, which a copy would unlink
         made.__dict__ = made
-    for key, result in pairs:
+    for key, result in items.items():
         made[key] = result
     return made
 
 
+def _mapping(walk: _Walk, node: Any) -> Any:
+    keys, values = list(node), list(node.values())
+    results = _children(walk, values, lambda index: f"[{keys[index]!r}]")
+    items = dict(zip(keys, results, strict=True))
+    # A shallow copy of any other mapping could share its storage with the original.
+    if isinstance(node, dict | UserDict):
+        with contextlib.suppress(*_IMMUTABLE):
+            return _refilled(node, items)
+    if all(map(operator.is_, values, results)):
+        return node
+    made = _constructed(node, items)
+    # One such as xarray's Dataset wraps or drops what it is given.
+    if any(key not in made or (_is_array(x) and made[key] is not x) for key, x in items.items()):
+        raise _unbuildable(node, dict)
+    return made
+
+
 def _sequence(walk: _Walk, node: Any) -> Any:
-    cls = type(node)
-    fields = getattr(cls, "_fields", None)
+    fields = getattr(type(node), "_fields", None)
     results = _children(walk, node, lambda i: f".{fields[i]}" if fields else f"[{i}]")
     if not isinstance(node, tuple):
-        made = copying.copy(node)
-        made.clear()
-        made.extend(results)
-        return made
+        with contextlib.suppress(*_IMMUTABLE):
+            made = copying.copy(node)
+            made.clear()
+            made.extend(results)
+            return made
     if all(map(operator.is_, node, results)):
         return node
-    return cls._make(results) if fields else cls(results)
+    try:
+        # Not its own __new__, which may take anything.
+        made = tuple.__new__(type(node), results)
+    except TypeError:  # it is no tuple, or one that is written in C
+        return _constructed(node, results)
+    getattr(made, "__dict__", {}).update(getattr(node, "__dict__", {}))
+    return made
 
 
 def _dataclass(walk: _Walk, node: Any) -> Any:

@@ -50,7 +50,7 @@ def test_a_column_of_every_dtype_is_read(kind):
 def test_copy_false_shares_a_column_or_refuses(kind):
     column = COLUMNS[kind](np.arange(7.0))
     if kind in COMPUTED:
-        with pytest.raises(nd.CopyRequiredError):
+        with pytest.raises(nd.CopyRequiredError, match=r"needed: (dask must|it is in several)"):
             nd.asarray(column, copy=False)
         return
     shared = nd.asarray(column, copy=False)
@@ -63,6 +63,12 @@ def test_an_immutable_column_is_not_changed_through_torch(kind):
     column = COLUMNS[kind](np.arange(7.0))
     nd.convert(column, "torch").zero_()
     assert np.asarray(column).tolist() == list(range(7))
+
+
+def test_an_index_is_not_changed_through_torch():
+    for index in pd.Index([0, 1]), pd.RangeIndex(2), pd.Index([0, 1], dtype="Int64"):
+        nd.convert(index, "torch").zero_()
+        assert np.asarray(index).tolist() == [0, 1]
 
 
 def test_a_dask_array_does_not_give_away_its_chunk():
@@ -139,6 +145,14 @@ def test_nan_is_a_value_and_a_nullable_dtype_without_nulls_is_taken():
 def test_what_is_no_number_is_refused(column):
     with pytest.raises(BufferError):
         nd.asarray(column)
+
+
+def test_a_refusal_names_the_columns_own_dtype():
+    for column in pd.Series(["a"], dtype="string"), pl.Series(["a"]):
+        with pytest.raises(BufferError, match=r"its dtype, [sS]tring, is not"):
+            nd.asarray(column)
+    with pytest.raises(BufferError, match=r"list.to_array"):
+        nd.asarray(pl.Series([[1, 2]]))
 
 
 def test_a_column_of_embeddings_is_a_matrix():

@@ -85,6 +85,42 @@ def test_order_keys_and_a_containers_own_state_are_kept():
     assert type(nd.convert_tree(torch.ones(2, 2).max(0), "numpy").values) is np.ndarray
 
 
+def test_containers_that_are_immutable_or_have_their_own_constructor():
+    from torch.fx.immutable_collections import immutable_dict, immutable_list
+
+    class Span(tuple):
+        def __new__(cls, start, stop):
+            return super().__new__(cls, (start, stop))
+
+    x = np.ones(1)
+    tree = [immutable_dict({0: x}), immutable_list([x]), Span(x, 2)]
+    tree[2].note = "kept"
+    found = nd.convert_tree(tree, "torch")
+    assert [(type(each), type(each[0])) for each in found] == [
+        (type(t), torch.Tensor) for t in tree
+    ]
+    assert found[2].note == "kept"
+    assert all(each[0] is x for each in tree)
+
+
+def test_a_mapping_that_cannot_hold_the_results_is_refused(tmp_path):
+    import xarray as xr
+
+    np.savez(tmp_path / "weights.npz", w=np.ones(2))
+    with np.load(tmp_path / "weights.npz") as file:
+        for mapping in file, xr.Dataset({"w": ("x", [1.0, 1.0])}):
+            with pytest.raises(TypeError, match=r"tree\[0\]: .*pass dict\(x\)"):
+                nd.convert_tree([mapping], "torch")
+            assert nd.convert_tree(dict(mapping), "torch")["w"].tolist() == [1, 1]
+
+
+def test_a_random_key_stays_in_jax_and_is_refused_elsewhere():
+    state = {"rng": jax.random.key(0)}
+    assert nd.convert_tree(state, "jax")["rng"] is state["rng"]
+    with pytest.raises(BufferError, match=r"tree\['rng'\]: .*key_data"):
+        nd.convert_tree(state, "torch")
+
+
 def test_other_leaves_are_passed_through():
     class Agreeable:
         def __getattr__(self, name):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndport._core import convert
+from ndport._core import CopyRequiredError, convert
 
 
 class Computed:
@@ -18,7 +18,9 @@ class Computed:
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
         if copy is False:
-            raise ValueError(self._reason)
+            raise CopyRequiredError(
+                f"copy=False, but a copy is needed: {self._reason}; copy=None allows it"
+            )
         return convert(self._compute(), "numpy")
 
 

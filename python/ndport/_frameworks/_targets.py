@@ -35,7 +35,7 @@ def _by_name(name: str) -> str:
     targets = ", ".join(repr(known) for known, is_target in names.items() if is_target)
     raise ValueError(
         f"to is {name!r}, expected one of {targets}, or the name of another library, such as "
-        "'tensorflow'; register_framework() adds one"
+        "'tensorflow'; pass an array API namespace itself, or use register_framework()"
     )
 
 

@@ -16,6 +16,8 @@ def _refuse(x: Any) -> str | None:
     plain = isinstance(x.dtype, np.dtype) or isinstance(x, pd.arrays.NumpyExtensionArray)
     if not plain and np.any(x.isna()):
         return "it has nulls; use fillna() or dropna() first"
+    if isinstance(x.dtype, pd.StringDtype) or x.dtype == np.dtype(object):
+        return f"its dtype, {x.dtype}, is not a number; use astype(), or numpy.stack() for arrays"
     return None
 
 
@@ -24,14 +26,16 @@ def _export(x: Any) -> Any:
         in_arrow = isinstance(x.dtype, pd.ArrowDtype)
         return getattr(x, "array", x).__arrow_array__() if in_arrow else x
     dtypes = set(x.dtypes)
-    if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
+    if len(dtypes) == 1 and isinstance(only := dtypes.pop(), np.dtype) and only.kind != "O":
         return x
     return side_by_side(x.items(), len(x))
 
 
+# An index is immutable, and is shared by many frames, but its __array__ is writable.
+register_framework("pandas.index", pd.Index, from_dlpack=None, refuse=_refuse, export=_export)
 register_framework(
     "pandas",
-    (pd.Series, pd.Index, pd.DataFrame, pd.api.extensions.ExtensionArray),
+    (pd.Series, pd.DataFrame, pd.api.extensions.ExtensionArray),
     from_dlpack=None,
     writable=None,
     refuse=_refuse,

@@ -19,6 +19,10 @@ def _refuse(x: Any) -> str | None:
         return "it holds structs; use struct.unnest() first"
     if x.dtype.is_integer() and "128" in str(x.dtype):
         return f"{x.dtype} would be rounded to floats; use cast() first"
+    if isinstance(x.dtype, pl.List):
+        return "it holds lists; if they have one length, use list.to_array() first"
+    if not (x.dtype.is_integer() or x.dtype.is_float() or x.dtype in (pl.Boolean, pl.Array)):
+        return f"its dtype, {x.dtype}, is not a plain number; use cast() first"
     return None
 
 

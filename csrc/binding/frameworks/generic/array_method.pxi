@@ -52,6 +52,8 @@ cdef object shared_by_array_method(x):
     reason = f"{type_name(x)} cannot give its values without one"
     try:
         first, second = [call_array_method(x, {"copy": False}) for _ in range(2)]
+    except CopyRequiredError:
+        raise
     except (ValueError, RuntimeError, TypeError) as error:
         # NumPy's protocol names the first, polars raises the second, and an old signature the last.
         ndpy_refuse_copy(f"{reason} ({str(error).partition(chr(10))[0]})".encode())

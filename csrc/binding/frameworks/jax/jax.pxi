@@ -57,6 +57,11 @@ cdef int read_tracer(x, ndp_loan *loan, unsigned mode, PyObject *stream,
     return NDPY_TRACED
 
 
+cdef int read_key(x, ndp_loan *loan, unsigned mode, PyObject *stream,
+                  const ndpy_reader *reader) except -1:
+    raise BufferError("a JAX random key is not an array of numbers; pass jax.random.key_data(x)")
+
+
 cdef int read_literal(x, ndp_loan *loan, unsigned mode, PyObject *stream,
                       const ndpy_reader *reader) except -1:
     return NDPY_UNRESOLVED
@@ -161,6 +166,7 @@ cdef object place_jax(x, source, like, c_bool may_copy):
 cdef ndpy_framework jax_framework
 cdef ndpy_reader jax_reader = ndpy_reader(&jax_framework, ndpy_read_jax, NDPY_IMMUTABLE, 0)
 cdef ndpy_reader tracer_reader = ndpy_reader(&jax_framework, read_tracer, NDPY_IMMUTABLE, 0)
+cdef ndpy_reader key_reader = ndpy_reader(&jax_framework, read_key, NDPY_IMMUTABLE, 0)
 cdef ndpy_reader literal_reader = ndpy_reader(&jax_framework, read_literal, NDPY_IMMUTABLE, 0)
 
 
@@ -173,6 +179,8 @@ cdef int jax_claims(const ndpy_framework *framework, cls, ndpy_reader **out) exc
     elif (cls.__name__ == "TypedNdArray" and "jax" in sys.modules
           and hooks_of(&jax_framework).is_literal_type(cls)):
         out[0] = &literal_reader
+    elif cls.__name__ == "PRNGKeyArray" and cls.__module__.startswith("jax."):
+        out[0] = &key_reader
     return 0
 
 
