@@ -90,10 +90,48 @@ def the_rest_is_gathered(mesh):
     run(ours, theirs, put(X.T, mesh, None, "i"), put(X[:, 0], mesh, "i"), on_shards=False)
 
 
+def a_call_without_results_runs_once(mesh):
+    op, x = define("f(Tensor x) -> ()", lambda x: None), put(X, mesh, "i")
+    run(lambda x, w: (op(x), x)[1], lambda x, w: x, x, W, on_shards=False)
+    assert calls == [(4, 3)]
+
+
+def a_backward_may_call_back_or_place_values(mesh):
+    for use in (
+        lambda g: (jax.debug.callback(int), g)[1],
+        lambda g: jax.pure_callback(np.asarray, g, g),
+        lambda g: jax.lax.with_sharding_constraint(g, NamedSharding(mesh, P("i"))),
+    ):
+        op = define(
+            f"{table.PACK} where b: independent",
+            table.mix,
+            lambda grads, args, _, use=use: table.mix_backward([use(*grads)], args, None),
+        )
+        run(with_gradients(op), with_gradients(table.mix), put(X, mesh, "i"), W, on_shards=False)
+
+
+def a_rule_need_not_state_shardings(mesh):
+    """Each backward contracts a sharded axis, which JAX refuses on explicit axes."""
+
+    def second(f):
+        return lambda x, w: jax.jvp(with_gradients(f), (x, w), (x, w))
+
+    for where in "", "where n: independent":
+        op = define(
+            f"f(Tensor{{T [n, d]}} x, Tensor{{T [d]}} w) -> Tensor{{T [n]}} {where}",
+            np.matmul,
+            lambda grads, args, _: (grads[0][:, None] * args[1], grads[0] @ args[0]),
+            lambda t, args, _: t[0] @ args[1] + args[0] @ t[1],
+        )
+        run(second(op), second(jnp.matmul), put(X, mesh, "i"), put(W, mesh), bool(where))
+
+
 def automatic_axes():
     mesh = mesh_of(AxisType.Auto)
     each_shard_runs_alone(mesh)
     the_rest_is_gathered(mesh)
+    a_call_without_results_runs_once(mesh)
+    a_backward_may_call_back_or_place_values(mesh)
 
     def uneven(f):
         rows = NamedSharding(mesh, P("i"))
@@ -110,6 +148,8 @@ def explicit_axes():
     with set_mesh(mesh := mesh_of(AxisType.Explicit)):
         each_shard_runs_alone(mesh)
         the_rest_is_gathered(mesh)
+        a_call_without_results_runs_once(mesh)
+        a_rule_need_not_state_shardings(mesh)
         x = put(X, mesh, "i")
         for name in ("pack", "written"):
 
@@ -210,7 +250,7 @@ def what_jit_cannot_trace_is_gathered():
     found, count = positive(put(X, mesh, "i"))
     assert (found.tolist(), count) == (X[X > 0].tolist(), 12)
     assert placed(found) == placed(put(X, mesh))
-    with pytest.raises(BufferError, match="x cannot be used in place: it is sharded"):
+    with pytest.raises(ValueError, match=r"x is written.*make it a result"):
         define("f(Tensor(a!) x) -> ()", print)(put(X, mesh))
 
 
@@ -233,6 +273,13 @@ def convert_follows_the_example():
                 permuted = nd.convert(nd.asarray(X.T.copy(), align=64).T, like, copy=copy)
                 assert_array_equal(permuted + 0, X)
                 assert placed(permuted) == (*placed(like)[:2], like.committed or copy is False)
+    for x in source, loose, put(X, mesh, "i"):
+        for result in (
+            nd.convert(x, "jax", device=second),
+            *nd.convert_tree([x], jnp, device=second),
+        ):
+            assert placed(result) == placed(jax.device_put(X, second))
+            assert_array_equal(result, X)
     shared = nd.convert(source, jax.device_put(X, second), copy=False)
     assert shared.unsafe_buffer_pointer() == there.unsafe_buffer_pointer() == source.data_ptr
     assert placed(nd.convert(W, put(X, mesh, "i"))) == placed(put(W, mesh))

@@ -119,6 +119,12 @@ def test_a_call_without_results_is_mapped_and_kept():
     assert shapes_seen(f, X) == [(4, 3)]
 
 
+def test_a_call_without_results_may_be_in_a_checkpoint():
+    op = define("f(Tensor x) -> ()", lambda x: None)
+    f = jax.jit(jax.grad(jax.checkpoint(lambda x: (op(x), jnp.sin(x).sum())[1])))
+    assert shapes_seen(f, X) == [(4, 3)]
+
+
 @pytest.mark.parametrize("name", ["named", "dependent"])
 def test_repeating_an_eager_transform_compiles_and_keeps_nothing(name):
     f, x, w = kind(name).ours, jnp.stack([X, X]), jnp.asarray(W)
@@ -184,6 +190,12 @@ def test_what_a_jvp_returns_is_checked(jvp, error, message):
         jax.jvp(define(PACK, mix, jvp=jvp), (X, W), (X, W))
 
 
+def test_an_ordered_effect_in_a_compiled_rule_is_named():
+    op = define(PACK, mix, jvp=lambda *_: jax.debug.callback(int, ordered=True))
+    with pytest.raises(NotImplementedError, match="its jvp has an ordered effect"):
+        jax.jit(TRANSFORMS["jvp"](op))(X, W)
+
+
 def test_register_jvp_checks_its_arguments():
     with pytest.raises(TypeError, match=r"jvp\(tangents, args, results\)"):
         define(PACK, mix).register_jvp(3)
@@ -244,6 +256,28 @@ def test_a_written_argument_that_is_not_mapped_is_repeated(add_):
     assert_array_equal(jax.vmap(add_, (None, 0))(jnp.ones(3), y), 1 + y[:, ::-1])
 
 
+def test_a_written_argument_of_a_call_that_cannot_be_compiled():
+    def bump(x, y):
+        x += 1
+        y += 2
+        return x, y, x.size
+
+    x, y = jnp.zeros(2), np.zeros(2)
+    op = define("f(Tensor(a!) x, Tensor(b!) y) -> (Tensor(a!), Tensor(b!), int)", bump)
+    new, same, size = op(x, y)
+    assert isinstance(new, jax.Array)
+    assert same is y
+    assert (new.tolist(), x.tolist(), y.tolist(), size) == ([1, 1], [0, 0], [2, 2], 2)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_written_argument_that_is_no_result_is_told_to_be_one(wrap):
+    with pytest.raises(ValueError, match=r"x is written.*read-only; make it a result too"):
+        wrap(define("f(Tensor(a!) x) -> ()", print))(jnp.ones(2))
+    with pytest.raises(ValueError, match=r"make it a plain Tensor\(a!\) and a result too"):
+        wrap(define("f(Tensor(a!)[] x) -> ()", print))([jnp.ones(2)])
+
+
 # ---- jax.export ----
 
 
@@ -272,6 +306,20 @@ def test_a_symbolic_size_may_be_an_argument_and_is_checked_when_it_is_known():
         exported.call(W, W[:2]).block_until_ready()
     with pytest.raises(TypeError, match="y has dtype int32"):
         jax.export.export(jax.jit(lambda x, y: op(x, y.astype(jnp.int32), 1)))(*shapes)
+
+
+def test_a_symbolic_int_may_be_negative():
+    op = define("f(Tensor{T [n]} x, int k) -> Tensor{T [n]}", np.add)
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.float32)
+    exported = jax.export.export(jax.jit(lambda x: op(x, x.shape[0] - 4)))(shape)
+    assert [exported.call(np.zeros(n, np.float32)).tolist()[0] for n in (1, 5)] == [-3, 1]
+
+
+def test_a_call_without_results_is_serialized():
+    pytest.importorskip("flatbuffers")
+    op = define("f(Tensor x) -> ()", lambda x: None)
+    stored = jax.export.export(jax.jit(lambda x: (op(x), x)[1]))(X).serialize()
+    assert shapes_seen(jax.export.deserialize(stored).call, X) == [(4, 3)]
 
 
 @pytest.mark.extended
@@ -303,7 +351,37 @@ def test_numpy_cotangents_of_any_layout():
         assert_allclose(pull_back(cotangent)[0], X * cotangent)
 
 
-@pytest.mark.parametrize("y", [X.astype(float), np.asfortranarray(X), X[::-1]])
+class Subclass(np.ndarray):
+    pass
+
+
+def offset(by):
+    """X, at this many bytes past an aligned address."""
+    memory = np.asarray(nd.zeros(X.nbytes + by, "uint8"))[by:].view(X.dtype).reshape(X.shape)
+    memory[...] = X
+    return memory
+
+
+@pytest.mark.parametrize("y", [offset(4), jnp.asarray(X)])
+def test_an_eager_argument_is_aligned_as_the_schema_asks(y):
+    op = define("f(Tensor{T [*s]} x, Tensor{T [*s] align=4096} y) -> Tensor{T [*s]}", np.add)
+    assert_array_equal(op(jnp.asarray(X), y), 2 * X)
+
+
+def test_what_is_no_tensor_is_named():
+    op = define("f(Tensor{T [*s]} x, Tensor{T [*s]} y) -> Tensor{T [*s]}", np.add)
+    with pytest.raises(TypeError, match="y is of type list"):
+        op(jnp.ones(()), [1.0, 2.0])
+    key = jax.random.key(0)
+    for use in (lambda: op(key, key), lambda: nd.convert(key, "numpy")):
+        with pytest.raises(BufferError, match="key_data"):
+            use()
+
+
+@pytest.mark.parametrize(
+    "y",
+    [X.astype(float), X.astype(float).view(Subclass), np.asfortranarray(X), X[::-1], offset(1)],
+)
 def test_numpy_arguments_of_any_layout_and_width(y):
     op, x = kind("nested").op, jnp.asarray(X)
     for result in op(x, y), jax.jit(lambda x: op(x, y))(x):
@@ -360,6 +438,7 @@ def test_python_scalars():
         for f in (lambda k, x: nd.convert(op(k, x), "jax"), jax.jit(op)):
             assert_array_equal(f(k, x), 2 * W, strict=True)
         assert_array_equal(jax.jit(lambda x, k=k: op(k, x))(x), 2 * W)
+    assert op(np.dtype(jnp.bfloat16).type(2), jnp.ones(1, jnp.bfloat16)).tolist() == [2]
     assert jax.grad(op, (0, 1))(2.0, 3.0) == (3, 2)
     with pytest.raises(TypeError, match="k is of type float, expected Tensor"):
         op(2.0, W)

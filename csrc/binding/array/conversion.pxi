@@ -142,7 +142,7 @@ cdef public object ndpy_convert(x, to, dtype, device, order, copy, assume_writab
     else:
         result = ndpy_exchange(x, "x", &needs)
     if needs.target.place:
-        return needs.target.place(result, x, to, needs.copy != NDPY_COPY_NEVER)
+        return needs.target.place(result, x, to, device, needs.copy != NDPY_COPY_NEVER)
     return result
 
 

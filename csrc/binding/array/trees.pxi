@@ -45,7 +45,7 @@ cdef class _Walk:
     cdef ndpy_needs needs
     cdef int depth
     cdef dict casts  # None, or the target dtype for each source dtype
-    cdef object to, visit_other, ordered_dict
+    cdef object to, device, visit_other, ordered_dict
     cdef dict by_object  # from an id to the result, or to `self` while inside that container
     cdef dict by_view  # from memory and layout to the result
     cdef dict by_block  # from dense memory to a copy of it that has the same layout
@@ -55,7 +55,7 @@ cdef class _Walk:
 
     def __cinit__(self, visit_other, to, dtype, dict casts, device, order, copy, assume_writable):
         parse_conversion(&self.needs, to, dtype, device, order, copy, assume_writable)
-        self.to, self.casts, self.visit_other = to, casts, visit_other
+        self.to, self.device, self.casts, self.visit_other = to, device, casts, visit_other
         self.ordered_dict = loaded("collections", "OrderedDict")
         self.by_object, self.by_view, self.by_block, self.by_result = {}, {}, {}, {}
         self.kept, self.path = [], []
@@ -132,7 +132,8 @@ cdef class _Walk:
             return result
         moved = self.by_result.get(<uintptr_t><PyObject *>result) if self.by_result else None
         if moved is None:
-            moved = self.needs.target.place(result, x, self.to, self.needs.copy != NDPY_COPY_NEVER)
+            moved = self.needs.target.place(
+                result, x, self.to, self.device, self.needs.copy != NDPY_COPY_NEVER)
             if moved is not result:
                 self.by_result[<uintptr_t><PyObject *>result] = moved
                 self.kept.append(result)

@@ -117,9 +117,10 @@ struct ndpy_framework {
 
     /* For arrays that are placed by more than their device. The first makes its own kind of a
        call's result, which comes with NDArrays for tensors. The second places `x`, which convert()
-       made from `source`, as the example `like` or else that source asks. */
+       made from `source`, as its `device`, or the example `like`, or else that source asks. */
     PyObject *(*place_result)(PyObject *result, const struct ndpy_slot *slots, const char *op_name);
-    PyObject *(*place)(PyObject *x, PyObject *source, PyObject *like, bool may_copy);
+    PyObject *(*place)(PyObject *x, PyObject *source, PyObject *like, PyObject *device,
+                       bool may_copy);
 
     /* A refused call that has one of its arrays is offered to hooks.retry. */
     bool retries;

@@ -47,7 +47,7 @@ cdef extern from "binding/base/framework.h":
         const DLPackExchangeAPI *table
         int (*current_stream)(const ndpy_framework *, DLDevice, void **) except -1
         object (*place_result)(object, const ndpy_slot *, const char *)
-        object (*place)(object, object, object, c_bool)
+        object (*place)(object, object, object, object, c_bool)
         bint retries
         void (*set_recording)(c_bool) noexcept
         int (*mark_written)(object) except -1

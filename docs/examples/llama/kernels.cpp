@@ -111,11 +111,12 @@ NDP_LIBRARY(llama, lib) {
 
     ndp_def(lib, "rope(Tensor{T [b, heads, t, 2 * d] rows} x, Tensor{T [b, t, d] rows} cos,"
                  " Tensor{T [b, t, d] rows} sin, bool inverse=False)"
-                 " -> Tensor{T [b, heads, t, 2 * d]} where T: float32 | bfloat16, b: independent");
+                 " -> Tensor{T [b, heads, t, 2 * d]} where T: float32 | bfloat16,"
+                 " b: independent, heads: independent, t: independent");
     ndp::impl(lib, "rope", NDP_KEY_CPU, rope);
 
     ndp_def(lib, "int8_matvec(Tensor{T [*batch, d] rows} x, Tensor{int8 [n, d] rows} weight,"
                  " Tensor{float32 [n]} scale) -> Tensor{T [*batch, n]}"
-                 " where T: float32 | bfloat16, batch: independent");
+                 " where T: float32 | bfloat16, batch: independent, n: independent");
     ndp::impl(lib, "int8_matvec", NDP_KEY_CPU, int8_matvec);
 }

@@ -4,8 +4,12 @@ cdef extern from "binding/frameworks/jax/reader.h":
     int ndpy_read_jax(object, ndp_loan *, unsigned, PyObject *, const ndpy_reader *) except -1
 
 
+cdef bint is_jax_device(device) except -1:
+    return type_name(device).startswith("jaxlib.") and hasattr(device, "platform")
+
+
 cdef int parse_jax_device(device, DLDevice *out) except -1:
-    if not (type_name(device).startswith("jaxlib.") and hasattr(device, "platform")):
+    if not is_jax_device(device):
         return 0
     out[0] = parse_device(hooks_of(&jax_framework).device_of(device))
     return 1
@@ -37,7 +41,8 @@ cdef public int ndpy_read_jax_export(x, unsigned mode, PyObject *stream,
     if x.is_deleted():
         raise BufferError("this JAX array has been deleted or donated, so it has no data")
     if not descriptor_value(x.dtype, &dtype):
-        raise BufferError(f"JAX's dtype {x.dtype} has no DLPack form; use astype() first")
+        way_out = "jax.random.key_data()" if str(x.dtype).startswith("key<") else "astype()"
+        raise BufferError(f"JAX's dtype {x.dtype} has no DLPack form; use {way_out} first")
     if dtype.bits < 8 and dtype.code <= kDLUInt:
         return NDPY_UNRESOLVED
     check_jax_float8(dtype)
@@ -155,7 +160,10 @@ cdef object place_jax_result(result, const ndpy_slot *slots, const char *op_name
         ndpy_loan_end(&loan)
 
 
-cdef object place_jax(x, source, like, c_bool may_copy):
+cdef object place_jax(x, source, like, device, c_bool may_copy):
+    # To ndport, all of JAX's host devices are the one CPU.
+    if device is not None and is_jax_device(device):
+        return hooks_of(&jax_framework).place_on(x, device, may_copy)
     if isinstance(like, (str, type, type(sys))):
         like = source
         if like is x or framework_of(like) != &jax_framework or not hasattr(like, "sharding"):
@@ -174,7 +182,8 @@ cdef int jax_claims(const ndpy_framework *framework, cls, ndpy_reader **out) exc
     if derives(cls, loaded("jax.core", "Tracer")):
         out[0] = &tracer_reader
     elif (cls is loaded("jax", "Array")
-          or cls.__name__ == "ArrayImpl" and cls.__module__.startswith("jaxlib.")):
+          or cls.__name__ == "ArrayImpl" and cls.__module__.startswith("jaxlib.")
+          or cls.__name__ == "PRNGKeyArray" and cls.__module__.startswith("jax.")):
         out[0] = &jax_reader
     elif (cls.__name__ == "TypedNdArray" and "jax" in sys.modules
           and hooks_of(&jax_framework).is_literal_type(cls)):

@@ -13,8 +13,8 @@ bool ndp_xla_link_arguments(ndp_value *records, size_t total, size_t count, ndp_
             if (index >= operand_count) return false;
             value->as.tensor = &operands[index].array;
         } else if (value->tag == NDP_INT && value->length) {
-            if (index >= operand_count || !operands[index].array.tensor.ndim) return false;
-            *value = ndp_value_int(operands[index].shape[0]);
+            if (index >= operand_count || operands[index].array.tensor.ndim < 2) return false;
+            *value = ndp_value_int(operands[index].shape[0] - operands[index].shape[1]);
         } else if (value->tag == NDP_LIST) {
             if (index != count || value->length > total - count) return false;
             value->as.items = records + index;

@@ -4,7 +4,7 @@
    The bytes are a sequence of 16-byte ndp_values, the call's own first. In place of a pointer, a
    tensor has its operand's index, and a list or a string the index of the record where its items
    or its characters start. An int whose length is 1 was a symbolic size: it has the index of an
-   operand whose first axis is that long. */
+   operand whose first axis is that much longer than its second. */
 #ifndef NDP_BINDING_FRAMEWORKS_JAX_XLA_ARGUMENTS_H
 #define NDP_BINDING_FRAMEWORKS_JAX_XLA_ARGUMENTS_H
 

@@ -7,6 +7,7 @@ from ndport._frameworks.jax.arrays import gather as gather
 from ndport._frameworks.jax.arrays import host_writer as host_writer
 from ndport._frameworks.jax.arrays import imports_strides as imports_strides
 from ndport._frameworks.jax.arrays import place_like as place_like
+from ndport._frameworks.jax.arrays import place_on as place_on
 from ndport._frameworks.jax.arrays import place_result as place_result
 from ndport._frameworks.jax.arrays import require_float8 as require_float8
 from ndport._frameworks.jax.arrays import require_same_device as require_same_device

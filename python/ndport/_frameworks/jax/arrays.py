@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from ndport._core import (
     CopyRequiredError,
     DType,
     NDArray,
+    Operator,
     TensorAxes,
     _wants_safe_readers,
     asarray,
@@ -24,6 +25,8 @@ from ndport._core import (
     zeros,
 )
 from ndport._frameworks.jax import internals
+from ndport._ops.schema import Param
+from ndport._ops.state import schema_of
 
 _MOST_UNCOMMITTERS = 256
 _mesh_setting = internals.mesh_setting()
@@ -44,16 +47,34 @@ def axes(x: Any) -> TensorAxes:
     return TensorAxes(x.dtype, min(devices, key=lambda device: device.id), "strided", False)
 
 
+def is_numeric(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.number) or dtype == np.bool_)
+
+
 def as_jit_takes(x: Any) -> Any:
     """A JAX array for a number or a NumPy array, with the dtype that jit would give it."""
-    if isinstance(
-        x, bool | int | float | complex | np.number | np.bool_
-    ) or internals.is_literal_type(type(x)):
+    if (
+        isinstance(x, bool | int | float | complex)
+        or (isinstance(x, np.generic) and is_numeric(x.dtype))
+        or internals.is_literal_type(type(x))
+    ):
         return jnp.asarray(x)
-    if type(x) is not np.ndarray or x.dtype.kind not in "biufc":
+    if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
         return x
     dtype = jax.dtypes.canonicalize_dtype(x.dtype.newbyteorder("="))
     return convert(x, "jax", dtype=dtype, order="C", copy=True)
+
+
+def require_returned(op: Operator, written: Sequence[Param]) -> None:
+    schema = schema_of(op)
+    returned = [schema.args[each.alias_of] for each in schema.results if each.alias_of is not None]
+    for param in written:
+        if param not in returned:
+            plain = "" if param.type == "Tensor" else "a plain Tensor(a!) and "
+            raise ValueError(
+                f"{op.name}: {param.name} is written, but in JAX every array is read-only; make it "
+                f"{plain}a result too, as in `-> Tensor(a!)`, and the call returns a new array"
+            )
 
 
 # ---- What this version can exchange ----
@@ -220,7 +241,16 @@ def place_like(x: Any, like: Any, may_copy: bool) -> Any:
     """`x` with the devices, the sharding and the committedness of `like`."""
     if isinstance(x, jax.core.Tracer) or isinstance(like, jax.core.Tracer):
         return x
-    sharding, committed = _fitting(like.sharding, x.shape), like.committed
+    return _placed(x, _fitting(like.sharding, x.shape), like.committed, may_copy)
+
+
+def place_on(x: Any, device: Any, may_copy: bool) -> Any:
+    if isinstance(x, jax.core.Tracer):
+        return x
+    return _placed(x, SingleDeviceSharding(device), True, may_copy)
+
+
+def _placed(x: Any, sharding: Any, committed: bool, may_copy: bool) -> Any:
     if x.sharding == sharding and x.committed == committed:
         return x
     if len(x.devices()) == 1 and DType(x.dtype).bits >= 8 and not asarray(x).is_contiguous():

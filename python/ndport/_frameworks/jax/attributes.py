@@ -26,6 +26,7 @@ def _register(target: str, handlers: dict[str, Any]) -> None:
 
 _register(_ANY_OPERATOR, _xla_handlers())
 internals.allow_export(_ANY_OPERATOR)
+internals.call_effects()  # an exported program may name them
 
 _TAGS = ["None", "Tensor", "int", "float", "bool", "str", "ScalarType", "Device", "list"]
 _RECORD = struct.Struct("=II8s")

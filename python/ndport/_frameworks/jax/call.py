@@ -10,7 +10,7 @@ import jax
 import jax.export
 
 from ndport._core import DType, Operator, _check_dtype, _xla_missed_layers, convert, placeholder
-from ndport._frameworks.jax.arrays import as_jit_takes
+from ndport._frameworks.jax.arrays import as_jit_takes, require_returned
 from ndport._frameworks.jax.kernel import Call
 from ndport._frameworks.jax.primitive import bind
 from ndport._frameworks.jax.program import Program, with_type
@@ -37,15 +37,9 @@ def _check_ffi_dtype(op: Operator, name: str, dtype: Any) -> None:
 
 
 def _check_tensors(op: Operator, args: Sequence[Any]) -> None:
-    schema = schema_of(op)
-    returned = [schema.args[each.alias_of] for each in schema.results if each.alias_of is not None]
-    for param, x in sides_of(op)[0].each(args):
-        if param.written and param not in returned:
-            raise ValueError(
-                f"{op.name}: {param.name} is written, but under a JAX transform every array is "
-                "read-only; make it a result too, as in `-> Tensor(a!)`, and the call returns a "
-                "new tensor"
-            )
+    params, tensors = sides_of(op)[0].params_and_tensors(args)
+    require_returned(op, [param for param in params if param.written])
+    for param, x in zip(params, tensors, strict=True):
         if isinstance(x, jax.Array):
             _check_ffi_dtype(op, param.name, x.dtype)
             if getattr(jax.typeof(x).sharding.spec, "unreduced", None):

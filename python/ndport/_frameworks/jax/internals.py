@@ -172,8 +172,34 @@ def is_linear(operand: Any) -> bool:
 
 @functools.cache
 def call_effects() -> Any:
-    """Those of a custom call that must not be dropped."""
-    return frozenset({jax._src.ffi._FfiEffect})
+    """Those of a custom call that must not be dropped. That of jax.ffi cannot be serialized, and
+    before JAX 0.11 cannot be in a jax.checkpoint or a jax.custom_vjp."""
+    effects = jax._src.effects
+
+    @dataclasses.dataclass(frozen=True)
+    class KernelEffect(effects.Effect):  # type: ignore[misc,name-defined]
+        pass
+
+    allowed = ["control_flow_allowed", "remat_allowed", "custom_derivatives_allowed"]
+    for name in ["lowerable", "partial_eval_kept", *allowed]:
+        if types := getattr(effects, f"{name}_effects", None):
+            types.add_type(KernelEffect)
+    return frozenset({KernelEffect()})
+
+
+def is_ordered_effect(value: Any) -> bool:
+    return bool(jax._src.effects.ordered_effects.contains(value))
+
+
+def needs_whole_program(jaxpr: Any) -> bool:
+    """Whether it calls back into Python, as jax.debug.print does, or places values by itself. The
+    function that custom_partitioning runs on a shard can do neither: a callback crashes XLA."""
+    names = {"pure_callback", "sharding_constraint", "shard_map", "custom_partitioning"}
+    return (
+        bool(jaxpr.effects - call_effects())
+        or any(equation.primitive.name in names for equation in jaxpr.eqns)
+        or any(map(needs_whole_program, jax._src.core.subjaxprs(jaxpr)))
+    )
 
 
 def allow_export(target: str) -> None:
@@ -204,14 +230,22 @@ def is_for_export(context: Any) -> bool:
     return bool(context.module_context.lowering_parameters.for_export)
 
 
-def would_abort_on_custom_call(context: Any) -> bool:
-    """XLA's older partitioner does, where only some of a mesh's axes are manual."""
+def is_partly_manual(context: Any) -> bool:
+    """Whether this is in a shard_map over only some of a mesh's axes."""
     axes = context.module_context.axis_context
-    if getattr(jax.config, "jax_use_shardy_partitioner", True) or not getattr(
-        axes, "manual_axes", ()
-    ):
+    if not getattr(axes, "manual_axes", ()):
         return False
     return any(size > 1 and name not in axes.manual_axes for name, size in axes.mesh.shape.items())
+
+
+def would_abort_on_custom_call(context: Any) -> bool:
+    """XLA's older partitioner does."""
+    return is_partly_manual(context) and not getattr(jax.config, "jax_use_shardy_partitioner", True)
+
+
+def device_count(context: Any) -> int:
+    """How many XLA is yet to split the program among. In a shard_map, that has been done."""
+    return int(getattr(context.module_context.axis_context, "num_devices", 1))
 
 
 def devices_to_partition(context: Any) -> tuple[Any, ...]:
@@ -220,8 +254,7 @@ def devices_to_partition(context: Any) -> tuple[Any, ...]:
 
     JAX would tell the real ones only to a primitive that gives up on abstract and mixed meshes.
     """
-    module = context.module_context
-    count = getattr(module.axis_context, "num_devices", 1)  # a shard_map's context has none
+    module, count = context.module_context, device_count(context)
     if count == 1 or is_for_export(context) or module.backend is None:
         return ()
     devices = tuple(module.backend.devices()[:count])

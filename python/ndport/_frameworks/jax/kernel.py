@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import AbstractMesh, PartitionSpec
 
 from ndport._core import DType, Operator
 from ndport._frameworks.jax import internals
@@ -83,8 +84,21 @@ def _custom_call(call: Call, target: str, *operands: Any) -> Any:
         target, types, has_side_effect=not types, input_output_aliases=call.aliases
     )
     # A shape reaches the handler on the host, where a value would be in the device's memory.
-    sizes = [jnp.zeros((size, 0), jnp.uint8) for size in call.sizes]
+    at_least = jax.core.max_dim
+    sizes = [jnp.zeros((at_least(n, 0), at_least(-n, 0), 0), jnp.uint8) for n in call.sizes]
     return function(*operands, *sizes, operator=published_name(call.op), arguments=call.packed)
+
+
+def _on_first_device(function: Callable[..., Any], count: int, *operands: Any) -> Any:
+    """XLA refuses to place a side effect by itself."""
+
+    def if_first(position: Any, whole: Any) -> Any:
+        return jax.lax.cond(position[0] == 0, lambda: tuple(function(*whole)), tuple)
+
+    # axis_index would look for this axis in the mesh of jax.set_mesh.
+    mesh, specs = AbstractMesh((count,), ("all",)), (PartitionSpec("all"), PartitionSpec())
+    on_each = jax.shard_map(if_first, mesh=mesh, in_specs=specs, out_specs=(), check_vma=False)
+    return on_each(jnp.arange(count), operands)
 
 
 def _lower(context: Any, *values: Any, call: Call) -> Any:
@@ -93,8 +107,16 @@ def _lower(context: Any, *values: Any, call: Call) -> Any:
             f"{call.op.name}: a shard_map over only some of a mesh's axes needs JAX 0.8 or newer, "
             "with jax_use_shardy_partitioner on; or map over all of the axes"
         )
+    if not call.result_params and internals.is_partly_manual(context):
+        raise NotImplementedError(
+            f"{call.op.name}: it has no results, so a shard_map around it must be over all of the "
+            "mesh's axes"
+        )
     target = target_of(call.op, internals.is_for_export(context))
-    return internals.lower(context, functools.partial(_custom_call, call, target), values)
+    function = functools.partial(_custom_call, call, target)
+    if not call.result_params and (count := internals.device_count(context)) > 1:
+        function = functools.partial(_on_first_device, function, count)
+    return internals.lower(context, function, values)
 
 
 def _batch(operands: Sequence[Any], dims: Sequence[int | None], call: Call) -> Any:

@@ -78,6 +78,11 @@ def _rule(inputs: list[Labels], outputs: list[Labels]) -> Any:
 
 
 def run_on_shards(program: Program, devices: Sequence[Any], *operands: Any) -> Any:
+    # The inner jit holds any constants of a backward, which custom_partitioning cannot.
+    whole = jax.jit(lambda *operands: tuple(program.run(*operands)))
+    text = whole.trace(*operands).jaxpr
+    if internals.needs_whole_program(text.jaxpr):
+        return whole(*operands)
     _, inputs, outputs = program.describe(operands)
 
     def finest(tensors: Sequence[Any], labels: list[Labels]) -> _Split:
@@ -97,8 +102,6 @@ def run_on_shards(program: Program, devices: Sequence[Any], *operands: Any) -> A
         mesh = jax.sharding.Mesh(devices, _AXIS)
         return mesh, on_shard, shardings(split, outputs), shardings(split, inputs)
 
-    # The inner jit holds any constants of a backward, which custom_partitioning cannot.
-    whole = jax.jit(lambda *operands: tuple(program.run(*operands)))
     function = custom_partitioning(lambda *operands: whole(*operands))
     function.def_partition(
         partition,
@@ -107,7 +110,6 @@ def run_on_shards(program: Program, devices: Sequence[Any], *operands: Any) -> A
         sharding_rule=_rule(inputs, outputs),
     )
     # The module names the callback only by its address, so a cache on disk could mistake it.
-    text = whole.trace(*operands).jaxpr
     constants = [np.asarray(x).tobytes() for x in text.consts]
     with set_xla_metadata(ndport=hashlib.sha256(repr((str(text), constants)).encode()).hexdigest()):
         return function(*operands)

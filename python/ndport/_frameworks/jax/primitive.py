@@ -49,8 +49,14 @@ def _types(*avals: Any, program: Program) -> Any:
 
 def _typed_run(program: Program, operands: Sequence[Any]) -> list[Any]:
     """A derivative in JAX's own operations, with the types that the primitive would give."""
-    types = _types(*map(jax.typeof, operands), program=program)[0]
-    return list(map(with_type, program.run(*operands), types))
+    avals = list(map(jax.typeof, operands))
+    types = _types(*avals, program=program)[0]
+    run = program.run
+    if meshes := [x.sharding.mesh for x in avals if any(internals.spec_of(x))]:
+        # A rule serves torch too, so it cannot state the shardings that explicit axes ask for.
+        shardings = [x.sharding for x in types]
+        run = jax.sharding.auto_axes(run, axes=meshes[0].explicit_axes, out_sharding=shardings)
+    return list(map(with_type, run(*operands), types))
 
 
 def _evaluate(*operands: Any, program: Program) -> Any:
@@ -63,7 +69,15 @@ def _evaluate(*operands: Any, program: Program) -> Any:
 def _lower(context: Any, *values: Any, program: Program) -> Any:
     devices = internals.devices_to_partition(context) if program.can_split else ()
     function = functools.partial(run_on_shards, program, devices) if devices else program.run
-    return internals.lower(context, lambda *operands: function(*operands), values, devices)
+    try:
+        return internals.lower(context, lambda *operands: function(*operands), values, devices)
+    except KeyError as error:
+        # JAX has no token for it, as the primitive's type was given before the rule was traced.
+        if not any(map(internals.is_ordered_effect, error.args)):
+            raise
+        raise NotImplementedError(
+            f"{program.call.op.name}: its {program.role} has an ordered effect; pass ordered=False"
+        ) from None
 
 
 def _batch(operands: Sequence[Any], dims: Sequence[int | None], program: Program) -> Any:
@@ -120,7 +134,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, program: Program) -> A
         backward_of(op, "or pass jax.lax.stop_gradient(x)")
     # As a primitive, the backward runs on each shard, whatever it is made of.
     as_primitive = program.role == "jvp" or (program.can_split and jax.device_count() > 1)
-    outputs = bind(program, given) if as_primitive else program.run(*given)
+    outputs = bind(program, given) if as_primitive else _typed_run(program, given)
     for index, output in zip(linear, outputs, strict=True):
         found[fixed + index] = with_type(output, operands[fixed + index].aval)
     return found
