@@ -67,7 +67,8 @@ def device_setting() -> Any:
 
 def mesh_setting() -> Any:
     """Its `value` is the mesh that jax.set_mesh was given, or an empty or false one."""
-    return getattr(jax._src.config, "device_context", SimpleNamespace(value=None))
+    older = getattr(jax._src.config, "device_context", SimpleNamespace(value=None))
+    return getattr(jax._src.mesh, "device_context", older)
 
 
 def is_literal_type(cls: type[Any]) -> bool:
@@ -106,6 +107,10 @@ def spec_of(aval: Any) -> tuple[Any, ...]:
 
 def reshard(x: Any, sharding: Any) -> Any:
     return jax._src.pjit.reshard(x, sharding)
+
+
+def with_auto_axes(function: Callable[..., Any], mesh: Any, shardings: Any) -> Any:
+    return jax._src.pjit.auto_axes(function, axes=mesh.explicit_axes, out_sharding=shardings)
 
 
 def plain_type(shape: Sequence[Any], dtype: Any) -> Any:
@@ -219,8 +224,13 @@ def lower(context: Any, function: Callable[..., Any], values: Any, devices: Any 
         module = context.module_context
         axes = dataclasses.replace(module.axis_context, device_assignment=devices)
         inner = inner.replace(module_context=module.replace(axis_context=axes))
+
+    def meshless(*operands: Any) -> Any:
+        with without_mesh():  # JAX 0.6.2 puts the equation's mesh back before it traces
+            return function(*operands)
+
     with without_mesh():
-        results = mlir.lower_fun(function, multiple_results=True)(inner, *values)
+        results = mlir.lower_fun(meshless, multiple_results=True)(inner, *values)
     context.set_tokens_out(inner.tokens_out)
     pairs = zip(results, context.avals_out, strict=True)
     return [mlir.lower_with_sharding_in_types(context, value, aval) for value, aval in pairs]

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import AbstractMesh, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from ndport._core import DType, Operator
 from ndport._frameworks.jax import internals
@@ -96,7 +96,8 @@ def _on_first_device(function: Callable[..., Any], count: int, *operands: Any) -
         return jax.lax.cond(position[0] == 0, lambda: tuple(function(*whole)), tuple)
 
     # axis_index would look for this axis in the mesh of jax.set_mesh.
-    mesh, specs = AbstractMesh((count,), ("all",)), (PartitionSpec("all"), PartitionSpec())
+    mesh = AbstractMesh((count,), ("all",), axis_types=(AxisType.Auto,))
+    specs = PartitionSpec("all"), PartitionSpec()
     on_each = jax.shard_map(if_first, mesh=mesh, in_specs=specs, out_specs=(), check_vma=False)
     return on_each(jnp.arange(count), operands)
 

@@ -55,7 +55,7 @@ def _typed_run(program: Program, operands: Sequence[Any]) -> list[Any]:
     if meshes := [x.sharding.mesh for x in avals if any(internals.spec_of(x))]:
         # A rule serves torch too, so it cannot state the shardings that explicit axes ask for.
         shardings = [x.sharding for x in types]
-        run = jax.sharding.auto_axes(run, axes=meshes[0].explicit_axes, out_sharding=shardings)
+        run = internals.with_auto_axes(run, meshes[0], shardings)
     return list(map(with_type, run(*operands), types))
 
 
@@ -70,7 +70,7 @@ def _lower(context: Any, *values: Any, program: Program) -> Any:
     devices = internals.devices_to_partition(context) if program.can_split else ()
     function = functools.partial(run_on_shards, program, devices) if devices else program.run
     try:
-        return internals.lower(context, lambda *operands: function(*operands), values, devices)
+        return internals.lower(context, function, values, devices)
     except KeyError as error:
         # JAX has no token for it, as the primitive's type was given before the rule was traced.
         if not any(map(internals.is_ordered_effect, error.args)):
