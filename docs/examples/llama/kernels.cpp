@@ -78,11 +78,17 @@ void rope(In x, In cos, In sin, bool inverse, Out y) {
 
 // The threads share the weight's rows, as there is often only one token.
 void int8_matvec(In x, ndp::View<const int8_t, 2> weight, ndp::View<const float, 1> scale, Out y) {
-    const int64_t d = x.shape(-1), rows = x.rows();
-    for_each(x, weight.shape(0), rows * d, [&](auto zero, int64_t j) {
+    const int64_t d = x.shape(-1), rows = x.rows(), n = weight.shape(0);
+    ndp::switch_dtype<float, ndp::bfloat16>(x.dtype(), [&](auto zero) {
         using T = decltype(zero);
-        for (int64_t i = 0; i < rows; i++)
-            y.row<T>(i)[j] = scale(j) * llama::int8_dot(x.row<T>(i), &weight(j, 0), d);
+        std::vector<const T *> from(rows);
+        for (int64_t i = 0; i < rows; i++) from[i] = x.row<T>(i);
+        T *const to = y.data<T>();
+        ndp::parallel_for(n, llama::grain(rows * d), [&](int64_t begin, int64_t end) {
+            for (int64_t j = begin; j < end; j++)
+                for (int64_t i = 0; i < rows; i++)
+                    to[i * n + j] = scale(j) * llama::int8_dot(from[i], &weight(j, 0), d);
+        });
     });
 }
 
