@@ -45,6 +45,8 @@ def cases() -> Iterator[Case]:
     import llama_ops
     import smollm
 
+    for name in ("rms_norm", "swiglu", "rope", "int8_matvec"):
+        getattr(llama_ops.ops, name).release_gil = False  # as the extension keeps it
     torch.set_num_threads(nd.get_num_threads())
     extension = build_extension(llama_ops.FLAGS)
     model = AutoModelForCausalLM.from_pretrained(smollm.NAME, dtype=torch.float32)
@@ -58,7 +60,7 @@ def cases() -> Iterator[Case]:
             {PEER: partial(timed, partial(smollm.patched, their_ops), theirs)},
             references={STOCK: partial(timed, contextlib.nullcontext, stock)},
             target=TARGET,
-            turn=0.012,
+            turn=0.03,
             **options,
         )
 

@@ -18,7 +18,9 @@
 enum {
     FORKED_WITHOUT_EXEC = 0x40, /* among Linux's flags for a process */
     SOFT_PAUSE = 1,             /* omp_pause_soft */
-    TRUSTED_NS = 200000 /* how long a look at the team is good for; it takes two system calls */
+    /* A look at the team takes two system calls. It is good for this long, */
+    TRUSTED_NS = 200000,
+    TRUSTED_IN_USE_NS = 5000000 /* or for this long while jobs keep the team busy */
 };
 
 /* Only the process's first thread uses this. OpenMP gives each thread that asks a team of its own,
@@ -34,6 +36,7 @@ static struct {
     bool watching;
     clockid_t clock;   /* the CPU time of one of the team */
     int64_t last_seen; /* when that one was last seen running */
+    int64_t last_used; /* when it was last seen, or a job on the team ended */
 } torch;
 
 static _Thread_local enum { UNKNOWN, FORBIDDEN, SEARCHING, FOUND } state;
@@ -97,11 +100,12 @@ int ndp_torch_threads_spinning(void) {
     if (state != FOUND || torch.get_num_threads(&threads) != 0 || threads < 2) return 0;
     if (!torch.watching && !(torch.watching = watch_a_thread())) return 0;
     const int64_t now = ndp_now();
-    if (now - torch.last_seen < TRUSTED_NS) return (int)threads;
+    if (now - torch.last_used < TRUSTED_NS && now - torch.last_seen < TRUSTED_IN_USE_NS)
+        return (int)threads;
     const int64_t used = ndp_nanoseconds(torch.clock);
     torch.watching = used >= 0; /* or the thread has ended */
     if (ndp_nanoseconds(torch.clock) <= used) return 0;
-    torch.last_seen = now;
+    torch.last_seen = torch.last_used = now;
     return (int)threads;
 }
 
@@ -112,6 +116,7 @@ static void take_seat(int64_t begin, int64_t end, void *work) {
 
 void ndp_torch_threads_run(void (*work)(int seat), int threads) {
     if (torch.parallel_for(0, threads, 1, take_seat, &work) != 0) work(0);
+    torch.last_used = ndp_now();
 }
 
 /* The proof may have started the team, and torch would then hang in a child where it otherwise

@@ -16,10 +16,10 @@
 #include "copy/semaphore.h"
 
 enum {
-    AWAKE_NS = 250000,  /* how long a worker waits for the next job before it sleeps */
-    SELFISH_NS = 5000,  /* and before it starts to offer its CPU to any other thread */
-    RECENT_NS = 100000, /* how long the caller's affinity is taken to stay as it is */
-    PATIENCE_NS = 50000 /* how long the caller waits for the last piece before it sleeps */
+    AWAKE_NS = 250000,   /* how long a worker waits for the next job before it sleeps */
+    SELFISH_NS = 5000,   /* and before it starts to offer its CPU to any other thread */
+    RECENT_NS = 1000000, /* how long the caller's affinity is taken to stay as it is */
+    PATIENCE_NS = 50000  /* how long the caller waits for the last piece before it sleeps */
 };
 
 /* One word says all about the latest job, so that a worker joins it in one step. */

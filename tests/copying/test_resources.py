@@ -57,6 +57,7 @@ def test_workers_stay_within_the_callers_affinity_and_leave_it_alone(check):
         everywhere = os.sched_getaffinity(0)
         for cpus in everywhere, {min(everywhere)}, {max(everywhere)}, everywhere:
             os.sched_setaffinity(0, cpus)
+            time.sleep(0.002)  # a change may take 1 ms to be noticed
             large_copy()
             (worker,) = set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}
             assert os.sched_getaffinity(0) == cpus
