@@ -451,7 +451,19 @@ def test_no_grad_holds_at_every_level():
 
 @pytest.mark.parametrize("transform", ["jvp", "jacfwd"])
 def test_forward_mode_in_inference_mode(transform):
+    with torch.inference_mode():
+        if not func.jvp(torch.exp, (X,), (W.expand_as(X),))[1].any():
+            pytest.skip("this torch loses the tangents of its own ops there")
     compare(TRANSFORMS[transform], "pack", wrap=torch.inference_mode())
+
+
+def test_forward_mode_may_write_a_view_in_no_grad():
+    def in_a_view(f):
+        return TRANSFORMS["jvp"](lambda x, w: f((x * w)[1:], w))
+
+    written = kind("written")
+    with torch.no_grad():
+        assert_close(in_a_view(written.op)(X, W), in_a_view(mix)(X, W))
 
 
 def test_a_tangent_that_the_jvp_passes_on_is_not_shared():

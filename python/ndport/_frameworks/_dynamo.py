@@ -42,7 +42,7 @@ def call(self: Operator, /, *args: object, **kwargs: object) -> object:
         break_graph = sys.modules["torch._dynamo"].graph_break
         if self._in_graph is None:
             break_graph(msg="an ndport operator is traced only after its register_torch()")
-        elif _is_numpy_call([*args, *kwargs.values()], bool(args)):
+        elif _is_numpy_call([*args, *kwargs.values()], len(args) > 0):
             break_graph(msg="an ndport operator is traced only on torch tensors, not NumPy's")
         else:
             in_graph = self._in_graph  # which an older torch would take for a method

@@ -119,9 +119,10 @@ def check_overlaps(op: Operator, tensors: Sequence[tuple[Param, Any]], why: str)
 
 def check_written(op: Operator, name: str, x: Any) -> None:
     """Raises if autograd would refuse to put the result in `x`."""
-    if x.requires_grad and private.base_of(x).is_leaf:
+    recording = torch.is_grad_enabled()  # or else it has only a tangent
+    if recording and x.requires_grad and private.base_of(x).is_leaf:
         problem = "a leaf that requires grad or a view of one"
-    elif private.is_locked_view(x):
+    elif recording and private.is_locked_view(x):
         problem = "a view that torch allows no change to, such as a chunk or one made in no_grad"
     elif x.is_inference():
         problem = "an inference tensor"
