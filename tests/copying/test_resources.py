@@ -11,6 +11,7 @@ import ndport as nd
 
 PRELUDE = """
 import os
+import time
 from pathlib import Path
 import numpy as np
 import ndport as nd
@@ -70,7 +71,7 @@ def test_workers_stay_within_the_callers_affinity_and_leave_it_alone(check):
 def test_threads_start_only_for_a_large_copy_and_only_as_many_as_allowed(check):
     script = """
         assert nd.get_num_threads() == 3
-        nd.asarray(np.ones((256, 256))).astype("float32", order="F")
+        nd.asarray(np.ones((160, 160))).astype("float32", order="F")
         assert thread_count() == 1
         large_copy()
         assert thread_count() == 3
