@@ -1,6 +1,7 @@
 """What test_jax_sharding.py runs in a process where JAX has four host devices."""
 
 import functools
+import os
 import re
 from contextlib import nullcontext
 from pathlib import Path
@@ -158,8 +159,10 @@ def explicit_axes():
 
             y = run(layers, functools.partial(layers, f=table.mix), x, W)
             assert jax.typeof(y) == jax.typeof(x)
-        exported = jax.export.export(jax.jit(kind("pack").ours))(x, W)
-        assert_allclose(exported.call(x, W), table.mix(X, W), rtol=1e-5)
+        # With the older partitioner, JAX 0.10 cannot call any export that has explicit axes.
+        if os.environ.get("JAX_USE_SHARDY_PARTITIONER") != "0":
+            exported = jax.export.export(jax.jit(kind("pack").ours))(x, W)
+            assert_allclose(exported.call(x, W), table.mix(X, W), rtol=1e-5)
 
 
 def manual_axes():
