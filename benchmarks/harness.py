@@ -38,6 +38,13 @@ class Case:
     turn: float = 0.004
 
 
+def ratios_to(*labels: str) -> Callable[[dict[str, float]], str]:
+    """A note on how ours compares with these contenders, if they ran."""
+    return lambda seconds: ", ".join(
+        f"{seconds[label] / seconds['ours']:.1f}x {label}" for label in labels if label in seconds
+    )
+
+
 @dataclass
 class Result:
     name: str

@@ -52,7 +52,8 @@ def cases() -> Iterator[Case]:
         peers = dict(general)
         if kind == "JAX":
             peers["np.asarray and a C extension"] = "numpy_nop(asarray(a), asarray(b), asarray(c))"
-        yield Case(f"three {kind} tensors", "nop(a, b, c)", peers, names, target)
+        note = harness.ratios_to("tvm_ffi", "nanobind")
+        yield Case(f"three {kind} tensors", "nop(a, b, c)", peers, names, target, note=note)
     yield Case(
         "three NumPy tensors, GIL kept", "nop_with_gil(a, b, c)", keeping_gil, spaces["NumPy"], 3
     )

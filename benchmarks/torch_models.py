@@ -18,6 +18,8 @@ from harness import Case
 EXTENDED = True
 
 CHAIN = 20
+CUSTOM_OP = "torch.library.custom_op"
+NOTE = harness.ratios_to(CUSTOM_OP)
 
 IN_CPP = """
 #include <ATen/ops/empty.h>
@@ -103,7 +105,8 @@ def with_gradients(ours: Callable, peers: dict[str, Callable], against: str, tar
     rows = {"forward": "f{}(x)", f"{CHAIN} chained, with backward": "grad(chain_f{}(x), x, g)"}
     for (name, statement), target in zip(rows.items(), targets, strict=True):
         theirs = {label: statement.format(i + 1) for i, label in enumerate(peers)}
-        yield Case(f"with gradients{against}: {name}", statement.format(0), theirs, names, target)
+        name = f"with gradients{against}: {name}"
+        yield Case(name, statement.format(0), theirs, names, target, note=NOTE)
 
 
 def compiled(ours: Callable, custom_op: Callable) -> Iterator[Case]:
@@ -126,8 +129,8 @@ def compiled(ours: Callable, custom_op: Callable) -> Iterator[Case]:
             {"torch.neg, not fused": "neg(x)"},
             {**names, "x": x},
             0.8,
-            references={"custom": "custom(x)"},
-            note=lambda s: f"{s['custom'] / s['ours']:.1f}x torch.library.custom_op",
+            references={CUSTOM_OP: "custom(x)"},
+            note=NOTE,
         )
 
 
@@ -139,10 +142,10 @@ def cases() -> Iterator[Case]:
     custom_op = as_custom_op(bare)
 
     names = {"ours": negate, "neg": torch.neg, "custom": custom_op, "x": torch.randn(16)}
-    peers = {"torch.neg": "neg(x)", "torch.library.custom_op": "custom(x)"}
-    yield Case("no gradients", "ours(x)", peers, names)
+    peers = {"torch.neg": "neg(x)", CUSTOM_OP: "custom(x)"}
+    yield Case("no gradients", "ours(x)", peers, names, note=NOTE)
 
-    in_python = {"autograd.Function": by_hand(bare), "torch.library.custom_op": custom_op}
+    in_python = {"autograd.Function": by_hand(bare), CUSTOM_OP: custom_op}
     in_python["autograd.Function that saves nothing"] = saving_nothing(bare)
     yield from with_gradients(negate, in_python, "", (1.2, 1))
     if not harness.brief:
