@@ -121,11 +121,13 @@ def _dataclass(walk: _Walk, node: Any) -> Any:
 
 
 def _visit_other(walk: _Walk, node: Any) -> Any:
+    if _framework_of(type(node))[1] is not None:
+        return walk.array(node)
     if isinstance(node, Mapping):
         return _mapping(walk, node)
     if isinstance(node, list | tuple | UserList | deque):
         return _sequence(walk, node)
-    if _is_array(node) or _framework_of(type(node))[1] is not None:
+    if _is_array(node):
         return walk.array(node)
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         return _dataclass(walk, node)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import gc
 import types
 import typing
 import weakref
@@ -116,7 +117,8 @@ def test_a_mapping_that_cannot_hold_the_results_is_refused(tmp_path):
 
 def test_a_random_key_stays_in_jax_and_is_refused_elsewhere():
     state = {"rng": jax.random.key(0)}
-    assert nd.convert_tree(state, "jax")["rng"] is state["rng"]
+    for dtype in None, {"int64": "int32"}:
+        assert nd.convert_tree(state, "jax", dtype=dtype)["rng"] is state["rng"]
     with pytest.raises(BufferError, match=r"tree\['rng'\]: .*key_data"):
         nd.convert_tree(state, "torch")
 
@@ -157,6 +159,17 @@ def test_the_result_holds_nothing_that_was_copied():
     found = nd.convert_tree(tree, "torch", copy=True)
     del tree
     assert (alive(), found[0].tolist()) == (None, [1, 1, 1])
+
+
+def test_a_call_that_fails_lets_go_of_its_arrays_at_once():
+    first = nd.ones(2)
+    gc.disable()
+    try:
+        with pytest.raises(BufferError):
+            nd.convert_tree([first, np.array(["a"])], "torch", copy=True)
+        assert first.use_count == 1
+    finally:
+        gc.enable()
 
 
 # ---- Ties ----

@@ -161,6 +161,20 @@ def test_an_error_in_a_hook_is_the_callers_and_leaks_nothing():
     assert source.use_count == 1
 
 
+def test_a_from_dlpack_that_returns_nothing_is_an_error():
+    name, _ = register(from_dlpack=lambda array: None)
+    with pytest.raises(TypeError, match=f"from_dlpack of {name} returned None"):
+        nd.convert(BASE, name)
+
+
+def test_a_registered_container_is_a_leaf_of_a_tree():
+    class Vector(list):
+        pass
+
+    nd.register_framework(next(_names), Vector, from_dlpack=None, export=np.array)
+    assert nd.convert_tree([Vector([1, 2])], "numpy")[0].shape == (2,)
+
+
 def test_a_gradient_is_joined_or_refused(twice):
     _, plain = register(requires_grad=lambda x: x.watched)
     twice.register_backward(lambda grads, args, results: twice(grads[0]))

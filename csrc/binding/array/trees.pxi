@@ -9,6 +9,8 @@ cdef extern from "Python.h":
 cdef enum:
     DEEPEST_TREE = 200  # Python's recursion limit can be raised past what the C stack holds
 
+cdef object UNFINISHED = object()
+
 
 cdef inline bint is_plain(x) noexcept:
     return x is None or type(x) is int or type(x) is float or type(x) is str or type(x) is bool
@@ -46,7 +48,7 @@ cdef class _Walk:
     cdef int depth
     cdef dict casts  # None, or the target dtype for each source dtype
     cdef object to, device, visit_other, ordered_dict
-    cdef dict by_object  # from an id to the result, or to `self` while inside that container
+    cdef dict by_object  # from an id to the result, or to UNFINISHED while inside that container
     cdef dict by_view  # from memory and layout to the result
     cdef dict by_block  # from dense memory to a copy of it that has the same layout
     cdef dict by_result  # from the id of a result to where the target then moved it
@@ -65,11 +67,11 @@ cdef class _Walk:
             return node
         key = <uintptr_t><PyObject *>node
         result = self.by_object.get(key)
-        if result is self:
+        if result is UNFINISHED:
             raise ValueError(f"this {type(node).__name__} contains itself")
         if result is None:
             self.kept.append(node)
-            self.by_object[key] = self
+            self.by_object[key] = UNFINISHED
             result = self.by_object[key] = self.rebuild(node)
         return result
 
@@ -152,7 +154,10 @@ cdef class _Walk:
             <PyObject *>x, "x", ndpy_exchange_mode(&needs), NULL, False)
         if reader.framework == needs.target:
             if self.casts is not None:
-                self.choose_dtype(&needs, axes(x).dtype)
+                try:
+                    self.choose_dtype(&needs, axes(x).dtype)
+                except TypeError:
+                    pass  # a dtype such as a JAX key's, which no map can name
             if fits_already(x, &needs):
                 return x
         ndpy_read_source(&source, reader, &loan)

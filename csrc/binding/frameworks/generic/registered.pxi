@@ -55,7 +55,10 @@ cdef object write_registered(const ndpy_framework *framework, ndp_loan *loan):
     if library.writable is False:
         # A library that never writes loses nothing by a legacy capsule.
         loan.array.flags |= NDP_F_LEGACY_OK
-    return library.from_dlpack(ndpy_wrap_loan(loan))
+    result = library.from_dlpack(ndpy_wrap_loan(loan))
+    if result is None:
+        raise TypeError(f"the from_dlpack of {library.title} returned None, expected an array")
+    return result
 
 
 cdef int mark_registered_written(x) except -1:
