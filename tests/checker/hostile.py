@@ -36,7 +36,7 @@ class Quiet:
 
 class Aborts(Quiet):
     def misbehave(self):
-        print("about to give up", file=sys.stderr, flush=True)
+        print("about to give up\n    @ 0x1 a frame", file=sys.stderr, flush=True)
         os.abort()
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -105,10 +106,11 @@ class Worker:
             names = {number.value: number.name for number in signal.Signals}
             cause = f"killed by {names.get(-status, f'signal {-status}')}"
         self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        # The C++ runtime puts an uncaught exception's message before a long stack.
-        thrown = [line.partition("what():")[2] for line in lines if "what():" in line]
-        return ": ".join([cause, *map(first_line, thrown[:1] or lines[-1:])])
+        log = self._log.read().decode(errors="replace")
+        # The C++ runtime and Abseil put their message before a long stack, which is indented.
+        fatal = re.findall(r"(?:what\(\):|^F\d{4} [^]\n]*\])(.*)", log, re.MULTILINE)
+        lines = re.findall(r"^\S.*", log, re.MULTILINE)
+        return ": ".join([cause, *map(first_line, fatal[:1] or lines[-1:])])
 
     def start(self) -> Ready:
         if self._ready is None:
