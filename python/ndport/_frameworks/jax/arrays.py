@@ -72,8 +72,9 @@ def require_returned(op: Operator, written: Sequence[Param]) -> None:
         if param not in returned:
             plain = "" if param.type == "Tensor" else "a plain Tensor(a!) and "
             raise ValueError(
-                f"{op.name}: {param.name} is written, but in JAX every array is read-only; make it "
-                f"{plain}a result too, as in `-> Tensor(a!)`, and the call returns a new array"
+                f"{op.name}: {param.name} is read-only, as every array in JAX is, but is written; "
+                f"make it {plain}a result too, as in `-> Tensor(a!)`, and the call returns a new "
+                "array"
             )
 
 
