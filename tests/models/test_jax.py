@@ -249,7 +249,7 @@ def test_bad_arguments_are_refused_while_tracing(scale, call, error, message):
     ("schema", "error", "message"),
     [
         ("f(Tensor x) -> Tensor", NotImplementedError, "not declared; declare each result"),
-        ("f(Tensor(a!) x) -> ()", ValueError, "x is written.*make it a result"),
+        ("f(Tensor(a!) x) -> ()", ValueError, "x is read-only.*make it a result"),
         ("f(Tensor x) -> Tensor{int64 []}", TypeError, "result 0 has dtype int64.*x64"),
     ],
 )

@@ -253,7 +253,7 @@ def what_jit_cannot_trace_is_gathered():
     found, count = positive(put(X, mesh, "i"))
     assert (found.tolist(), count) == (X[X > 0].tolist(), 12)
     assert placed(found) == placed(put(X, mesh))
-    with pytest.raises(ValueError, match=r"x is written.*make it a result"):
+    with pytest.raises(ValueError, match=r"x is read-only.*make it a result"):
         define("f(Tensor(a!) x) -> ()", print)(put(X, mesh))
 
 

@@ -272,7 +272,7 @@ def test_a_written_argument_of_a_call_that_cannot_be_compiled():
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_a_written_argument_that_is_no_result_is_told_to_be_one(wrap):
-    with pytest.raises(ValueError, match=r"x is written.*read-only; make it a result too"):
+    with pytest.raises(ValueError, match=r"x is read-only.*written; make it a result too"):
         wrap(define("f(Tensor(a!) x) -> ()", print))(jnp.ones(2))
     with pytest.raises(ValueError, match=r"make it a plain Tensor\(a!\) and a result too"):
         wrap(define("f(Tensor(a!)[] x) -> ()", print))([jnp.ones(2)])
