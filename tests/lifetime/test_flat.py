@@ -92,6 +92,7 @@ def test_a_route_leaves_nothing_behind(route, monkeypatch):
     assert array.use_count == holders
 
 
+@pytest.mark.counts_memory
 def test_each_kind_of_leak_would_be_seen():
     tensors, kept = [], []
     moved = drift(lambda: tensors.append(good()) or kept.append(memory), 10_000, memory)
