@@ -12,6 +12,9 @@ from hypothesis import settings
 
 TESTS = Path(__file__).parent
 
+# It has been read, and is not meant for the runs of pytest that some tests start.
+os.environ.pop("PYTEST_ADDOPTS", None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -583,6 +583,7 @@ def test_a_written_argument_may_not_overlap_another():
 
 @pytest.mark.parametrize("transform", SINGLE)
 def test_a_transform_keeps_no_tensor(transform):
+    SINGLE[transform](kind("several").theirs)(X, W)  # torch's first jvp keeps its arguments
     x = X.clone()
     gc.collect()
     gc.disable()
