@@ -1,10 +1,12 @@
 """Loops and copies run on torch's threads while those spin, and on ndport's own otherwise."""
 
+import ctypes
 import os
 import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
@@ -66,6 +68,11 @@ def system_reports_forks():
     return Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6] != "0"
 
 
+def torch_lends_threads():
+    return hasattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for")
+
+
+@pytest.mark.skipif(not torch_lends_threads(), reason="needs torch 2.10 or newer")
 @pytest.mark.skipif(not system_reports_forks(), reason="ndport never borrows on this system")
 def test_spinning_threads_are_borrowed_only_where_that_is_safe(check):
     script = """
