@@ -20,9 +20,8 @@ PRELUDE = """
         library.impl("f", "CPU", lambda x: (np.asarray(x) * factor).astype(dtype))
         scale = library.define("scale(Tensor{T [n]} x, float k) -> Tensor{T [n]}")
         library.impl("scale", "CPU", lambda x, k: np.asarray(x) * k)
-        slopes = torch.full((2,), float(slope))
-        op.register_backward(
-            lambda grads, args, _: grads[0] * slopes if table else scale(grads[0], slope))
+        op.register_backward(lambda grads, args, _: (
+            grads[0] * torch.tensor([slope, slope]) if table else scale(grads[0], slope)))
         if policy:
             op.register_autocast(policy)
         custom = op.register_torch()

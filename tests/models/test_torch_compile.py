@@ -263,3 +263,11 @@ def test_a_redefined_operator_takes_the_name_and_the_old_one_keeps_its_kernel():
 def test_what_torch_cannot_trace_is_refused_at_once(define, schema, message):
     with pytest.raises(NotImplementedError, match=message):
         define(schema, print).register_torch()
+
+
+def test_a_backward_that_reads_an_outside_tensor_is_told_to_take_it(define):
+    op, slopes = define("f(Tensor{T [n]} x) -> Tensor{T [n]}", np.negative), -torch.ones(2)
+    op.register_backward(lambda grads, args, _: grads[0] * slopes)
+    op.register_torch()
+    with pytest.raises(RuntimeError, match="reads a tensor from outside its arguments"):
+        torch.compile(lambda x: op(x), backend="aot_eager")(torch.ones(2, requires_grad=True))

@@ -1,6 +1,7 @@
+#include "binding/base/loan.h" /* first, as it includes Python.h */
+
 #include "binding/frameworks/jax/xla_call.h"
 
-#include "binding/base/loan.h"
 #include "binding/frameworks/jax/xla_arguments.h"
 #include "copy/copy.h"
 #include "cuda/stream.h"

@@ -103,6 +103,13 @@ class _Recorder:
         before, thread.in_backward = thread.in_backward, True
         try:
             returned = self.rule.function(tuple(given), tuple(args), results)
+        except AssertionError as error:
+            if "convert all Tensors to FakeTensors" not in str(error):
+                raise
+            raise RuntimeError(
+                f"{self.op.name}: the backward reads a tensor from outside its arguments, which "
+                "torch cannot compile; make it an argument of the operator, or create it inside"
+            ) from error
         finally:
             thread.in_backward = before
         return self.checked(returned, args)
