@@ -93,11 +93,19 @@ void ndpy_drain_queue(void) {
 
 static void sleep_one_tick(void) { nanosleep(&(struct timespec){0, TICK_NANOSECONDS}, NULL); }
 
+#ifdef __APPLE__
+#define WAIT_CLOCK CLOCK_REALTIME /* its conditions have no other */
+#else
+#define WAIT_CLOCK CLOCK_MONOTONIC
+#endif
+
 static void init_waiters(void) {
     waiters = (struct waiters){.lock = PTHREAD_MUTEX_INITIALIZER};
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+#ifndef __APPLE__
+    pthread_condattr_setclock(&attributes, WAIT_CLOCK);
+#endif
     pthread_cond_init(&waiters.changed, &attributes);
     pthread_condattr_destroy(&attributes);
 }
@@ -105,7 +113,7 @@ static void init_waiters(void) {
 /* For less than a second. */
 static struct timespec from_now(long nanoseconds) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(WAIT_CLOCK, &time);
     time.tv_nsec += nanoseconds;
     return (struct timespec){time.tv_sec + time.tv_nsec / 1000000000, time.tv_nsec % 1000000000};
 }
