@@ -2,7 +2,8 @@
 
    The including file defines TARGET, the attributes of every function. If it has instructions for
    float16 it also defines HALF_COUNT, and widen_halves and narrow_halves for that many.
-   It may likewise define TRUNCATE_COUNT and truncate_floats, from float32 to int32. */
+   It may likewise define TRUNCATE_COUNT and truncate_floats, from float32 to int32, and
+   LOW_WORDS_COUNT and keep_low_words, from 64 bits to 32. */
 #include <string.h>
 
 #include "copy/loops.h"
@@ -44,8 +45,28 @@ STORED(float64, double);
     MAP(from##_to_float32, from, float32, x)                                                       \
     MAP(from##_to_float64, from, float64, x)
 
+/* Returns how many it did. */
+INLINE size_t wrap_whole_vectors(uint32_s *out, const uint64_s *in, size_t count) {
+    size_t done = 0;
+#ifdef LOW_WORDS_COUNT
+#pragma GCC unroll 2
+    for (; done + LOW_WORDS_COUNT <= count; done += LOW_WORDS_COUNT)
+        keep_low_words(out + done, in + done);
+#else
+    (void)out, (void)in, (void)count;
+#endif
+    return done;
+}
+
 /* Wrapping gives the same bits whatever the destination's sign. */
-#define WRAP(bits, from) MAP(from##_to_uint##bits, from, uint##bits, x)
+#define WRAP(bits, from)                                                                           \
+    LOOP(from##_to_uint##bits) {                                                                   \
+        if (sizeof(from##_s) == 8 && bits == 32) {                                                 \
+            const size_t done = wrap_whole_vectors(out, in, count);                                \
+            out = (uint32_s *)out + done, in = (const uint64_s *)in + done, count -= done;         \
+        }                                                                                          \
+        EACH(from, uint##bits, x)                                                                  \
+    }
 
 #define FROM_INTEGER(from)                                                                         \
     TO_BOOL_AND_FLOATS(from)                                                                       \

@@ -10,6 +10,7 @@
 #define NARROWER ndp_portable_loops
 #define HALF_COUNT 8
 #define TRUNCATE_COUNT 8
+#define LOW_WORDS_COUNT 8
 #define STREAM_STORE _mm256_stream_si256
 
 typedef __m256i vector;
@@ -42,6 +43,13 @@ INLINE void truncate_floats(void *out, const void *in) {
     const __m256 above = _mm256_cmp_ps(x, _mm256_set1_ps(0x1p31f), _CMP_GE_OQ);
     const __m256 clamped = _mm256_xor_ps(_mm256_castsi256_ps(_mm256_cvttps_epi32(x)), above);
     _mm256_storeu_ps(out, _mm256_and_ps(clamped, _mm256_cmp_ps(x, x, _CMP_ORD_Q)));
+}
+
+/* Two shuffles, where compilers use five. */
+INLINE void keep_low_words(void *out, const void *in) {
+    const __m256 words =
+        _mm256_shuffle_ps(_mm256_loadu_ps(in), _mm256_loadu_ps((const float *)in + 8), 0x88);
+    _mm256_storeu_si256(out, _mm256_permute4x64_epi64(_mm256_castps_si256(words), 0xd8));
 }
 
 #include "copy/cast_loops.h"
