@@ -102,7 +102,7 @@ def test_sleeping_threads_are_left_asleep_and_torch_still_works_after_a_fork(che
     script = """
         load()
         check_copies()
-        wait_until(lambda: time.sleep(0.05) or not borrows())
+        wait_until(lambda: time.sleep(0.5) or not borrows())  # LLVM's OpenMP spins for 0.2 s
         in_a_child(parallel_op, works_without_borrowing)
     """
     check(script)
