@@ -126,6 +126,16 @@ INLINE size_t truncate_whole_vectors(int32_s *out, const float32_s *in, size_t c
 INTEGERS(FROM_INTEGER)
 FLOATS(FROM_FLOAT)
 
+#define SPACED_PAIRS(X) X(int64, uint32) X(int32, uint64) X(float64, float32) X(float32, float64)
+#define SPACED(from, to)                                                                           \
+    TARGET static void spaced_##from##_to_##to(void *restrict out, const char *restrict in,        \
+                                               int64_t step, int64_t count) {                      \
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)((to##_s *)out)[i] =            \
+            (to##_s)(*(const from##_s *)(in + i * step));                                          \
+    }
+#define SPACED_ENTRY(from, to) {from##_to_##to, spaced_##from##_to_##to},
+SPACED_PAIRS(SPACED)
+
 #define INTEGER_ENTRIES(bits, from, signed_name)                                                   \
     [NDP_ID_int##bits] = from##_to_##signed_name##bits, [NDP_ID_uint##bits] = from##_to_uint##bits,
 #define NATIVE_ROW(from, signed_name)                                                              \
@@ -388,6 +398,7 @@ LOOP(add_imaginary64) {
         NAMED(narrow_float16), NAMED(narrow_bfloat16), NAMED(narrow_small), NAMED(narrow_powers),  \
         NAMED(odd_int64), NAMED(odd_uint64), NAMED(odd_float64), NAMED(extend_nibble),             \
         NAMED(mask_nibble), NAMED(tidy_small), NAMED(pack4), NAMED(unpack4), NAMED(pack6),         \
-        NAMED(unpack6), .swap = {NULL, swap16, swap32, swap64},                                    \
+        NAMED(unpack6), .spaced = {SPACED_PAIRS(SPACED_ENTRY)},                                    \
+        .swap = {NULL, swap16, swap32, swap64},                                                    \
         .real_part = {NULL, real_part16, real_part32, real_part64},                                \
         .add_imaginary = {NULL, uint16_to_uint32, uint32_to_uint64, add_imaginary64}

@@ -50,11 +50,21 @@ typedef struct ndp_grid {
 /* Scalars of 1, 2, 4 and 8 bytes. */
 enum { NDP_WIDTHS = 4 };
 
+/* A native loop, and the same for inputs that are `step` bytes apart. */
+typedef struct ndp_spaced_loop {
+    ndp_loop adjacent;
+    void (*run)(void *restrict out, const char *restrict in, int64_t step, int64_t count);
+} ndp_spaced_loop;
+
+enum { NDP_SPACED_LOOPS = 4 };
+
 typedef struct ndp_loops {
     /* By dtype row, for the types that C has: [from][to]. Floats become integers within the
  bounds in the constants. */
     ndp_loop native[NDP_DTYPE_COUNT][NDP_DTYPE_COUNT];
     ndp_loop clamp[NDP_DTYPE_COUNT];
+    /* Between 32 and 64 bits, vectors hold too few items to repay gathering them first. */
+    ndp_spaced_loop spaced[NDP_SPACED_LOOPS];
 
     /* To and from float32. "Small" floats are the signed ones of a byte or less. */
     ndp_loop widen_float16, widen_bfloat16, widen_small, widen_powers;

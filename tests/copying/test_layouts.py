@@ -231,3 +231,19 @@ def test_float4_pairs_widen_to_pairs():
     assert pairs.astype("float32_x2").view("float32").tolist() == [0.5, 1, 6, -6]
     with pytest.raises(TypeError, match="lanes differ.*view"):
         pairs.astype("float32")
+
+
+@pytest.mark.parametrize("step", [2, 3, 7])
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [("int64", "int32"), ("int32", "int64"), ("float64", "float32"), ("float32", "float64")],
+)
+def test_a_cast_between_widths_of_items_that_are_apart(source, target, step):
+    numbers = np.random.default_rng(0).uniform(-(2**40), 2**40, (9, 5003))
+    values = numbers.astype("int64").astype(source) if "int" in source else numbers.astype(source)
+    for view in values[:, ::step], values[::-2, 1:300:step], values[:3, :200:step].T:
+        assert np.array_equal(nd.asarray(view).astype(target, order="C"), view.astype(target))
+        spread = np.zeros((*view.shape, 2), target)
+        nd.copyto(spread[..., 0], view)
+        assert np.array_equal(spread[..., 0], view.astype(target))
+        assert not spread[..., 1].any()
