@@ -130,6 +130,11 @@ FLOATS(FROM_FLOAT)
 #define SPACED(from, to)                                                                           \
     TARGET static void spaced_##from##_to_##to(void *restrict out, const char *restrict in,        \
                                                int64_t step, int64_t count) {                      \
+        if (sizeof(from##_s) == 4 && step == 8) { /* which compilers vectorise */                  \
+            for (int64_t i = 0; i < count; i++)                                                    \
+                ((to##_s *)out)[i] = (to##_s)((const from##_s *)in)[2 * i];                        \
+            return;                                                                                \
+        }                                                                                          \
         _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)((to##_s *)out)[i] =            \
             (to##_s)(*(const from##_s *)(in + i * step));                                          \
     }
