@@ -39,9 +39,12 @@ static void choose_buffers(ndp_tiling *tiling, const ndp_plan *plan, bool square
     const bool casts = plan->cast.count > 0;
     bool reads_in_place = columns->from_step == plan->from.size;
     bool writes_in_place = columns->to_step == plan->to.size && !plan->to.packed_bits;
+    /* Gathering costs by the bytes that are read, and a call for each row does not. */
+    const bool wide_source = plan->cast.count == 1 && plan->from.size >= 8 && plan->to.size >= 4 &&
+                             columns->extent * plan->from.size >= 2 * NDP_LINE;
     const bool short_rows =
-        columns->extent < SHORT_ROW ||
-        columns->extent * ndp_min(plan->from.size, plan->to.size) < 2 * NDP_LINE;
+        !wide_source && (columns->extent < SHORT_ROW ||
+                         columns->extent * ndp_min(plan->from.size, plan->to.size) < 2 * NDP_LINE);
     if (casts && rows->extent > 1 && short_rows) {
         reads_in_place &= rows->from_step == columns->extent * plan->from.size;
         writes_in_place &= rows->to_step == columns->extent * plan->to.size;
