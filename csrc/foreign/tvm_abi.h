@@ -8,15 +8,13 @@
 enum { NDP_TVM_MAJOR = 0, NDP_TVM_MINOR = 1 };
 
 /* Type indices, with their names there after "kTVMFFI". */
-#define NDP_TVM_TYPES(X)                                                                           \
-    X(None, 0)                                                                                     \
-    X(Int, 1)                                                                                      \
-    X(Bool, 2)                                                                                     \
-    X(Float, 3)                                                                                    \
-    X(OpaquePtr, 4)                                                                                \
-    X(DataType, 5) X(Device, 6) X(RawStr, 8) X(SmallStr, 11) X(StaticObjectBegin, 64) X(Str, 65)   \
-        X(Function, 68) X(Shape, 69) X(Tensor, 70) X(Array, 71) X(List, 75)                        \
-            X(ObjectDeleterFlagBitMaskStrong, 1) X(ObjectDeleterFlagBitMaskWeak, 2)
+// clang-format off
+#define NDP_TVM_TYPES(X) \
+    X(None, 0) X(Int, 1) X(Bool, 2) X(Float, 3) X(OpaquePtr, 4) X(DataType, 5) X(Device, 6) \
+    X(RawStr, 8) X(SmallStr, 11) X(StaticObjectBegin, 64) X(Str, 65) X(Function, 68) \
+    X(Shape, 69) X(Tensor, 70) X(Array, 71) X(List, 75) X(ObjectDeleterFlagBitMaskStrong, 1) \
+    X(ObjectDeleterFlagBitMaskWeak, 2)
+// clang-format on
 enum {
 #define X(name, value) NDP_TVM_##name = value,
     NDP_TVM_TYPES(X)
