@@ -82,19 +82,36 @@ def before_another_break(y):
     return array
 
 
+def after_another_break(y):
+    torch._dynamo.graph_break()
+    return nd.convert(y, "numpy")
+
+
+def in_a_loop(y):
+    for to in ("ndport", "numpy"):
+        y = nd.convert(y, to)
+    return y
+
+
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.extended)]
+)
 @pytest.mark.parametrize(
     "share",
     [
         lambda y: nd.convert(y, "numpy"),
         in_a_helper,
         before_another_break,
+        after_another_break,
+        in_a_loop,
+        torch.compiler.disable(lambda y: nd.convert(y, "numpy")),
         lambda y: np.asarray(nd.asarray(y)),
         lambda y: np.from_dlpack(nd.from_dlpack(y)),
         lambda y: nd.convert(nd.convert(y, "ndport"), "torch"),
         lambda y: nd.convert_tree({"y": y}, "numpy")["y"],
     ],
 )
-def test_a_write_on_either_side_reaches_the_other(share):
+def test_a_write_on_either_side_reaches_the_other(share, backend):
     def f(x):
         y = x * 1 + 0
         shared = share(y)
@@ -103,11 +120,13 @@ def test_a_write_on_either_side_reaches_the_other(share):
         y[1] = 5
         return first, shared.tolist()
 
-    first, seen = torch.compile(f, backend="aot_eager")(torch.ones(2))
-    assert (first.tolist(), seen) == ([8, 2], [7, 5])
+    compiled = torch.compile(f, backend=backend)
+    for _ in range(2):
+        first, seen = compiled(torch.ones(2))
+        assert (first.tolist(), seen) == ([8, 2], [7, 5])
 
 
-def test_a_helper_that_gets_both_sides_is_not_compiled():
+def test_a_helper_may_get_both_sides():
     def write(array, y):
         array[0] = 7
         return y + 1
@@ -130,9 +149,10 @@ def test_a_call_with_numpy_values_is_as_it_is_eagerly(product):
     assert (scaled.tolist(), type(in_numpy)) == ([3], np.ndarray)
 
 
-def test_a_copy_only_breaks_the_graph():
+@pytest.mark.parametrize("copy", [None, True])
+def test_any_other_exchange_breaks_the_graph(copy):
     def f(x):
-        array = nd.convert(x.sin(), "numpy", copy=True)
+        array = nd.convert(x.sin(), "numpy", copy=copy)
         return x.cos() + torch.from_numpy(array)
 
     backend, x = CompileCounterWithBackend("eager"), torch.ones(2)

@@ -63,4 +63,4 @@ def register_hooks() -> None:
     _add_method(Operator, "register_torch", _register_torch)
     _add_method(Operator, "register_autocast", _register_autocast)
     _add_method(Operator, "register_jax", _register_jax)
-    _dynamo.register()
+    _dynamo.register(_load)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _native_call = Operator.__call__
+_load: Callable[[str], Any]
 
 _ONLY_TO_TORCH = "of ndport's exchanges, only convert() of a tensor or ndarray to torch traces"
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -51,39 +52,22 @@ def call(self: Operator, /, *args: object, **kwargs: object) -> object:
     return _native_call(self, *args, **kwargs)
 
 
-def _run_eagerly(context: Any) -> None:
-    """Has Dynamo give up the function that it is compiling, and every function that it calls."""
-    from torch._dynamo import exc, types
-
-    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
-    while frame is not None:
-        if not hasattr(frame, "should_compile_partial_graph"):
-            raise BufferError("torch.compile cannot follow shared memory; pass copy=True")
-        frame.should_compile_partial_graph, frame.current_speculation = bool, None
-        frame = getattr(frame, "parent", None)
-    # Before torch 2.11, the class of the error says what its attribute does now.
-    older = [exc.SkipCodeRecursiveException] if hasattr(exc, "SkipCodeRecursiveException") else []
-    error = type("SharedMemory", (exc.Unsupported, *older), {})(_ONLY_TO_TORCH)
-    skip = types.FrameAction.SKIP
-    error.frame_exec_strategy = types.FrameExecStrategy(skip, skip)
-    raise error
+def _expect_sharing(context: object) -> None:
+    _load("torch").expect_sharing()
 
 
 def before_sharing() -> None:
-    """A later graph would take two arrays on one memory for strangers, and so would read one
-    before it wrote the other."""
+    """A later graph may get two arrays on one memory, and must be watched."""
     if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
         from torch._dynamo.comptime import comptime
 
-        comptime(_run_eagerly)
+        comptime(_expect_sharing)
 
 
-def _leave_graph(x: object, copy: object) -> None:
-    import numpy
-    import torch
+def _leave_graph(copy: object) -> None:
     from torch._dynamo import graph_break
 
-    if not copy and isinstance(x, (torch.Tensor, numpy.ndarray, NDArray)):
+    if not copy:
         before_sharing()
     graph_break(msg=_ONLY_TO_TORCH)
 
@@ -139,7 +123,7 @@ def convert(x: Any, to: Any, /, **options: Any) -> Any:
         result = _as_tensor(x, options.get("dtype"), options.get("order"), options.get("copy"))
         if result is not None:
             return result
-    _leave_graph(x, options.get("copy"))
+    _leave_graph(options.get("copy"))
     return _core.convert(x, to, **options)
 
 
@@ -149,13 +133,15 @@ def _is_tensor_or_type(to: Any, tensor: Any) -> bool:
 
 def _importer(function: Callable[..., NDArray]) -> Callable[..., NDArray]:
     def importer(x: Any, /, **options: Any) -> NDArray:
-        _leave_graph(x, options.get("copy"))
+        _leave_graph(options.get("copy"))
         return function(x, **options)
 
     return importer
 
 
-def register() -> None:
+def register(load: Callable[[str], Any]) -> None:
+    global _load
+    _load = load
     _core._add_method(Operator, "__call__", call)
     vars(_core.convert)["_torchdynamo_inline"] = convert
     for function in (_core.asarray, _core.from_dlpack):

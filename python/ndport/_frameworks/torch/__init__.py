@@ -8,8 +8,12 @@ from ndport._frameworks.torch.checks import check_quick_routes as check_quick_ro
 from ndport._frameworks.torch.compiler import register as register
 from ndport._frameworks.torch.compiler import register_autocast as register_autocast
 from ndport._frameworks.torch.modes import records as records
+from ndport._frameworks.torch.ordering import expect_sharing as expect_sharing
+from ndport._frameworks.torch.ordering import watch_graphs
 from ndport._frameworks.torch.private import address_of as address_of
 from ndport._frameworks.torch.private import mark_written as mark_written
 from ndport._frameworks.torch.private import no_torch_function as no_torch_function
 from ndport._frameworks.torch.private import storage_at as storage_at
 from ndport._frameworks.torch.tensors import *
+
+watch_graphs()

@@ -138,6 +138,9 @@ class CustomOp:
     def _fake(self, *given: Any, **keywords: Any) -> Any:
         op, args, _ = self._bind(given, keywords)
         _check(op, args)
+        for param, x in sides_of(op)[0].each(args):
+            if param.written:
+                private.mark_written(x)
         device = sides_of(op)[0].tensors(args)[0].device
         declared = filter(None, schema_of(op).declared_results(args, lambda x: (x.shape, x.dtype)))
         return as_returned(

@@ -70,6 +70,59 @@ def is_exporting() -> bool:
     return bool(getattr(torch.compiler, "is_exporting", bool)())
 
 
+def traced_example(node: Any) -> Any:
+    """The fake value of one of Dynamo's nodes, as it was when tracing ended."""
+    return node.meta.get("example_value")
+
+
+def is_numpy_input(node: Any) -> bool:
+    return type(node._dynamo_source).__name__ == "NumpyTensorSource"
+
+
+def is_mutating(target: Any) -> bool:
+    """Whether a function may write to an argument, by its schemas or else by its name."""
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return any(is_mutating(getattr(target, name)) for name in target.overloads())
+    if isinstance(target, torch._ops.OpOverload):
+        return bool(target._schema.is_mutable)
+    name = getattr(target, "__name__", "")
+    return name.endswith("_") and not name.endswith("__")
+
+
+HOOK_MODULE = "torch._dynamo.convert_frame"
+
+
+def add_bytecode_hook(module: Any, hook: Callable[..., None]) -> None:
+    """Has Dynamo call `hook` after it compiles a function, if it has such hooks."""
+    getattr(module, "register_bytecode_hook", id)(hook)
+
+
+class CompiledGraph:
+    """Dynamo's graph, and the backend's function for it, which the new bytecode finds by name."""
+
+    def __init__(self, output: Any, name: str) -> None:
+        self._globals, self._name = output.global_scope, name
+        self._inlined = getattr(output, "torch_function_subclass_inlined", False)
+        self.module, self.function = output.graph.owning_module, self._globals[name]
+
+    @classmethod
+    def of(cls, frame: Any) -> CompiledGraph | None:
+        """From the frame that calls a bytecode hook. None if the bytecode runs no graph."""
+        local = frame.f_locals
+        output = local["output"] if "output" in local else local["tracer_output"].output_graph
+        if output.export or output.graph.owning_module is None:
+            return None
+        (name,) = (name for name in local["out_code"].co_names if name.startswith("__compiled_fn"))
+        return cls(output, name)
+
+    def replace(self, function: Callable[..., Any]) -> None:
+        self._globals[self._name] = function
+
+    def run_in_order(self, *args: Any) -> Any:
+        with _C.DisableTorchFunctionSubclass() if self._inlined else contextlib.nullcontext():
+            return self.module.forward(*args)
+
+
 # ---- The thread's state ----
 
 DispatchMode: Any = _python_dispatch.TorchDispatchMode
@@ -176,6 +229,12 @@ def no_autocast() -> Any:
 get_storage = torch.Tensor.untyped_storage
 swap_memory = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
 is_zero = torch.Tensor._is_zerotensor
+
+
+def has_memory(x: Any) -> bool:
+    """Whether it is a tensor on memory of its own, unlike a fake, a wrapper or a meta tensor."""
+    own = getattr(type(x), "__torch_dispatch__", None)
+    return own is _C._disabled_torch_dispatch_impl and not x.is_meta
 
 
 def zero_tensor() -> Any:

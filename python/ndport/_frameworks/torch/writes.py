@@ -48,7 +48,7 @@ def _distance(a: Any, b: Any) -> int | None:
     if private.address_of(first) == private.address_of(second):
         return 0
     # Two storages may be on the same memory, as after from_numpy or nd.convert.
-    real = all(type(x) in (torch.Tensor, torch.nn.Parameter) and not x.is_meta for x in (a, b))
+    real = private.has_memory(a) and private.has_memory(b)
     try:
         return second.data_ptr() - first.data_ptr() if real and a.device == b.device else None
     except RuntimeError:  # one only wraps another tensor
@@ -72,7 +72,7 @@ def shares_storage(a: Any, b: Any) -> bool:
     return a is b or _distance(private.innermost(a)[0], private.innermost(b)[0]) == 0
 
 
-def _overlap(a: Any, b: Any) -> bool:
+def overlap(a: Any, b: Any) -> bool:
     a, b = private.innermost(a)[0], private.innermost(b)[0]
     distance = _distance(a, b)
     if distance is None:
@@ -109,7 +109,7 @@ def check_overlaps(op: Operator, tensors: Sequence[tuple[Param, Any]], why: str)
         for other_index, (other, y) in enumerate(tensors) if param.written else ():
             if other_index == index or (not other.written and same_view(x, y)):
                 continue
-            if _overlap(x, y):
+            if overlap(x, y):
                 remedy = "make one call for each" if other.written else f"pass {other.name}.clone()"
                 raise ValueError(
                     f"{op.name}: {param.name} is written and overlaps {other.name}, which "

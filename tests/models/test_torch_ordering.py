@@ -1,0 +1,211 @@
+"""A compiled graph whose inputs are on one memory, which torch does not know."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.backends.debugging import aot_eager
+
+import ndport as nd
+
+
+class Backend:
+    """aot_eager, which counts the calls that run compiled."""
+
+    calls = 0
+
+    def __call__(self, graph, inputs):
+        compiled = aot_eager(graph, inputs)
+
+        def counted(*args):
+            self.calls += 1
+            return compiled(*args)
+
+        return counted
+
+
+@pytest.fixture
+def backend():
+    torch.compiler.reset()
+    nd.asarray(torch.ones(1))
+    return Backend()
+
+
+def write_then_read(written, read):
+    written[0] = 7
+    return read + 1
+
+
+def twin(x):
+    return nd.convert(nd.convert(x, "numpy"), "torch")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("share", "mode"),
+    [
+        (twin, torch.enable_grad),
+        (twin, torch.inference_mode),
+        (lambda x: nd.convert(x, "numpy"), torch.enable_grad),
+    ],
+)
+def test_both_sides_may_be_passed_in(backend, share, order, mode, dynamic):
+    compiled = torch.compile(write_then_read, backend=backend, fullgraph=True, dynamic=dynamic)
+    with mode():
+        for _ in range(2):
+            x = torch.ones(2)
+            assert compiled(*[x, share(x)][::order]).tolist() == [8, 2]
+            assert x.tolist() == [7, 1]
+
+
+def test_a_subclass_is_seen_through(backend):
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.ones(2)
+    compiled = torch.compile(write_then_read, backend=backend)
+    assert compiled(nd.convert(x, "numpy"), x.as_subclass(Tagged)).tolist() == [8, 2]
+
+
+def test_each_call_with_an_ndarray_is_checked(backend):
+    compiled, x = torch.compile(write_then_read, backend=backend), torch.ones(2)
+    assert compiled(np.ones(2, "float32"), x).tolist() == [2, 2]
+    assert compiled(nd.convert(x, "numpy"), x).tolist() == [8, 2]
+    assert compiled(np.ones(2, "float32"), torch.ones(2)).tolist() == [2, 2]
+    assert backend.calls == 2
+
+
+def test_parts_that_do_not_meet_run_compiled_until_they_do(backend):
+    compiled, x = torch.compile(write_then_read, backend=backend), torch.ones(2, 2)
+    assert (compiled(twin(x[:, 0]), x[:, 1]).tolist(), backend.calls) == ([2, 2], 1)
+    assert (compiled(twin(x[:, 1]), x[:, 1]).tolist(), backend.calls) == ([8, 2], 1)
+
+
+def test_inputs_that_are_only_read_may_overlap(backend):
+    def f(total, tokens, targets):
+        return total.add_(tokens * targets)
+
+    text = np.arange(3.0)
+    windows = nd.convert(text[:-1], "torch"), nd.convert(text[1:], "torch")
+    assert torch.compile(f, backend=backend)(torch.ones(2), *windows).tolist() == [1, 3]
+    assert backend.calls == 1
+
+
+@pytest.fixture
+def unversioned():
+    """Ops that write and raise no version, with and without a result."""
+    with torch.library._scoped_library("ordering", "DEF") as library:
+        library.define("double_(Tensor(a!) x) -> ()")
+        library.define("double_and_sum(Tensor(a!) x) -> Tensor")
+
+        def double_(x):
+            x.numpy()[...] *= 2
+
+        library.impl("double_", double_, "CPU")
+        library.impl("double_and_sum", lambda x: double_(x) or x.sum(), "CPU")
+        library.impl("double_", lambda x: None, "Meta")
+        library.impl("double_and_sum", lambda x: x.sum(), "Meta")
+        yield
+
+
+@pytest.mark.usefixtures("unversioned")
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, op: x.view(2, 1).mul_(2),
+        lambda x, op: x.data.mul_(2),
+        lambda x, op: torch.full((2,), 2.0, out=x),
+        lambda x, op: torch._foreach_mul_([x], 2),
+        lambda x, op: torch.ops.ordering.double_(x[:]),
+        lambda x, op: torch.ops.ordering.double_and_sum(x),
+        lambda x, op: op(x, torch.full((2,), 2.0)),
+    ],
+)
+def test_every_kind_of_write_is_seen(backend, multiply_, write):
+    def f(x, array):
+        write(x, multiply_)
+        return array + 1
+
+    multiply_.register_torch()
+    x = torch.ones(2)
+    assert torch.compile(f, backend=backend)(x, nd.convert(x, "numpy")).tolist() == [3, 3]
+
+
+def test_a_buffer_with_a_static_address_is_seen(backend):
+    module = torch.nn.Module()
+    module.register_buffer("cache", torch.ones(2))
+    torch._dynamo.mark_static_address(module.cache, guard=True)
+    compiled = torch.compile(lambda array: write_then_read(module.cache, array), backend=backend)
+    assert compiled(nd.convert(module.cache, "numpy")).tolist() == [8, 2]
+
+
+def test_gradients_are_those_of_the_eager_call(backend):
+    def f(weight, x, array):
+        array[0] = 7
+        return torch.utils.checkpoint.checkpoint(torch.dot, weight, x, use_reentrant=False)
+
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    torch.compile(f, backend=backend, fullgraph=True)(weight, x, nd.convert(x, "numpy")).backward()
+    assert weight.grad.tolist() == [7, 1]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: torch.ones(2, device="meta"), lambda: torch.ones(0), lambda: torch.ones(())]
+)
+def test_tensors_with_little_or_no_memory_run_compiled(backend, make):
+    torch.compile(lambda x, y: x.add_(y), backend=backend)(make(), make())
+    assert backend.calls == 1
+
+
+def test_no_input_is_kept(backend):
+    x = torch.ones(2)
+    torch.compile(write_then_read, backend=backend)(twin(x), x)
+    alive = weakref.ref(x)
+    del x
+    gc.collect()
+    assert alive() is None
+
+
+PROGRAM = """
+    import sys, numpy as np, torch, ndport as nd
+
+    def f(array, x):
+        array[0] = 7
+        return x + 1
+
+    def g(array):
+        return f(array, torch.from_dlpack(nd.asarray(array)))
+"""
+
+
+def test_the_compiler_may_be_imported_after_the_conversion(run_python):
+    code = """
+    x = torch.ones(2)
+    array = nd.convert(x, "numpy")
+    assert "torch._dynamo" not in sys.modules
+    print(torch.compile(f, backend="aot_eager")(array, x).tolist())
+    print(torch.compile(g, backend="aot_eager")(np.ones(2)).tolist())
+    """
+    assert run_python(PROGRAM + code).stdout.splitlines() == ["[8.0, 2.0]"] * 2
+
+
+def test_ndport_need_not_meet_the_tensor(run_python):
+    code = """
+    print(torch.compile(g, backend="aot_eager")(np.ones(2)).tolist())
+    """
+    assert run_python(PROGRAM + code).stdout.strip() == "[8.0, 2.0]"
+
+
+def test_a_compiler_that_cannot_be_watched_refuses_only_sharing(backend, monkeypatch):
+    monkeypatch.delattr("ndport._frameworks.torch.private.CompiledGraph.of")
+    monkeypatch.setattr("ndport._frameworks.torch.ordering._sharing_was_traced", False)
+
+    def f(x, copy):
+        return write_then_read(nd.convert(x, "numpy", copy=copy), x)
+
+    assert torch.compile(f, backend=backend)(torch.ones(2), True).tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="cannot follow shared memory; convert with copy=True"):
+        torch.compile(f, backend=backend)(torch.ones(2), None)
