@@ -2,8 +2,8 @@
 
    The including file defines TARGET, the attributes of every function. If it has instructions for
    float16 it also defines HALF_COUNT, and widen_halves and narrow_halves for that many.
-   It may likewise define TRUNCATE_COUNT and truncate_floats, from float32 to int32, and
-   LOW_WORDS_COUNT and keep_low_words, from 64 bits to 32. */
+   It may likewise define WORD_COUNT, and for that many truncate_floats, from float32 to int32, and
+   keep_low_words, from 64 bits to 32. */
 #include <string.h>
 
 #include "copy/loops.h"
@@ -45,25 +45,22 @@ STORED(float64, double);
     MAP(from##_to_float32, from, float32, x)                                                       \
     MAP(from##_to_float64, from, float64, x)
 
-/* Returns how many it did. */
-INLINE size_t wrap_whole_vectors(uint32_s *out, const uint64_s *in, size_t count) {
-    size_t done = 0;
-#ifdef LOW_WORDS_COUNT
-#pragma GCC unroll 2
-    for (; done + LOW_WORDS_COUNT <= count; done += LOW_WORDS_COUNT)
-        keep_low_words(out + done, in + done);
+/* Has `kernel` do whole vectors of 32-bit results, and leaves the rest of a LOOP's items. */
+#ifdef WORD_COUNT
+#define WHOLE_VECTORS(kernel, from)                                                                \
+    _Pragma("GCC unroll 2") for (; count >= WORD_COUNT; count -= WORD_COUNT) {                     \
+        kernel(out, in);                                                                           \
+        out = (uint32_s *)out + WORD_COUNT, in = (const from##_s *)in + WORD_COUNT;                \
+    }
 #else
-    (void)out, (void)in, (void)count;
+#define WHOLE_VECTORS(kernel, from)
 #endif
-    return done;
-}
 
 /* Wrapping gives the same bits whatever the destination's sign. */
 #define WRAP(bits, from)                                                                           \
     LOOP(from##_to_uint##bits) {                                                                   \
         if (sizeof(from##_s) == 8 && bits == 32) {                                                 \
-            const size_t done = wrap_whole_vectors(out, in, count);                                \
-            out = (uint32_s *)out + done, in = (const uint64_s *)in + done, count -= done;         \
+            WHOLE_VECTORS(keep_low_words, from)                                                    \
         }                                                                                          \
         EACH(from, uint##bits, x)                                                                  \
     }
@@ -76,19 +73,6 @@ INLINE size_t wrap_whole_vectors(uint32_s *out, const uint64_s *in, size_t count
         const from##_t high = (from##_t)constants->integers.high;                                  \
         EACH(from, from, x < low ? low : x > high ? high : x)                                      \
     }
-
-/* Returns how many it did. */
-INLINE size_t truncate_whole_vectors(int32_s *out, const float32_s *in, size_t count) {
-    size_t done = 0;
-#ifdef TRUNCATE_COUNT
-#pragma GCC unroll 2
-    for (; done + TRUNCATE_COUNT <= count; done += TRUNCATE_COUNT)
-        truncate_floats(out + done, in + done);
-#else
-    (void)out, (void)in, (void)count;
-#endif
-    return done;
-}
 
 /* C leaves a float out of range undefined, so only values in range are converted. A float holds a
    shorter integer's bounds exactly. Of any other's, it holds the power of two past the largest. */
@@ -104,8 +88,7 @@ INLINE size_t truncate_whole_vectors(int32_s *out, const float32_s *in, size_t c
     }                                                                                              \
     LOOP(from##_to_##to) {                                                                         \
         if (NDP_ID_##from == NDP_ID_float32 && NDP_ID_##to == NDP_ID_int32) {                      \
-            const size_t done = truncate_whole_vectors(out, in, count);                            \
-            out = (to##_s *)out + done, in = (const from##_s *)in + done, count -= done;           \
+            WHOLE_VECTORS(truncate_floats, from)                                                   \
         }                                                                                          \
         const from##_s low = (from##_s)constants->integers.low;                                    \
         const from##_s high = (from##_s)constants->integers.high;                                  \

@@ -9,8 +9,7 @@
 #define TARGET __attribute__((target("avx2,f16c")))
 #define NARROWER ndp_portable_loops
 #define HALF_COUNT 8
-#define TRUNCATE_COUNT 8
-#define LOW_WORDS_COUNT 8
+#define WORD_COUNT 8
 #define STREAM_STORE _mm256_stream_si256
 
 typedef __m256i vector;

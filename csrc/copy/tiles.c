@@ -4,24 +4,12 @@
 #include "copy/rows.h"
 #include "copy/strips.h"
 
-/* Casts rows whose items are apart in one pass, if there is a loop for that. */
-static bool cast_spaced(const ndp_plan *plan, const ndp_tiling *tiling, int64_t to_start,
+static void copy_spaced(const ndp_plan *plan, const ndp_tiling *tiling, int64_t to_start,
                         int64_t from_start, int64_t rows, int64_t columns) {
-    const ndp_cast *cast = &plan->cast;
-    const int64_t step = tiling->columns.from_step;
-    if (cast->count != 1 || cast->stages[0].parts != 1 || tiling->scatter ||
-        columns < NDP_LINE / 2 || step <= plan->from.size || step >= NDP_LINE ||
-        plan->from.packed_bits || plan->to.packed_bits)
-        return false;
-    for (int i = 0; i < NDP_SPACED_LOOPS; i++) {
-        if (cast->loops->spaced[i].adjacent != cast->stages[0].loop) continue;
-        for (int64_t row = 0; row < rows; row++)
-            cast->loops->spaced[i].run(plan->to.data + to_start + row * tiling->rows.to_step,
-                                       plan->from.data + from_start + row * tiling->rows.from_step,
-                                       step, columns);
-        return true;
-    }
-    return false;
+    for (int64_t row = 0; row < rows; row++)
+        tiling->spaced->run(plan->to.data + to_start + row * tiling->rows.to_step,
+                            plan->from.data + from_start + row * tiling->rows.from_step,
+                            tiling->columns.from_step, columns);
 }
 
 static bool copy_grid(const ndp_plan *plan, const ndp_tiling *tiling, char *scratch,
@@ -29,7 +17,6 @@ static bool copy_grid(const ndp_plan *plan, const ndp_tiling *tiling, char *scra
                       uint64_t *misfit) {
     const ndp_side *to = &plan->to, *from = &plan->from;
     const ndp_loops *loops = plan->cast.loops;
-    if (cast_spaced(plan, tiling, to_start, from_start, rows, columns)) return true;
 
     ndp_grid values = {scratch, columns * from->size, from->size};
     if (from->packed_bits) {
@@ -111,7 +98,10 @@ static bool copy_at(const ndp_plan *plan, const ndp_tiling *tiling, char *scratc
     const int64_t columns = length_at(innermost, tiling->columns, tiling->tile_columns);
     if (tiling->kind == NDP_NARROWED)
         return copy_narrowed(plan, tiling, scratch, to, from, rows, columns, misfit);
-    return copy_grid(plan, tiling, scratch, to, from, rows, columns, misfit);
+    if (tiling->kind == NDP_GRIDS)
+        return copy_grid(plan, tiling, scratch, to, from, rows, columns, misfit);
+    copy_spaced(plan, tiling, to, from, rows, columns);
+    return true;
 }
 
 bool ndp_copy_tiles(const ndp_plan *plan, const ndp_tiling *tiling, char *scratch, int64_t first,

@@ -64,6 +64,19 @@ static bool narrows_first(const ndp_tiling *tiling, const ndp_plan *plan) {
            tiling->rows.from_step == plan->from.size && tiling->rows.extent >= 2 * SHORT_ROW;
 }
 
+/* The loop that casts a grid's rows without gathering them, if there is one and it pays. */
+static const ndp_spaced_loop *spaced_loop(const ndp_tiling *tiling, const ndp_plan *plan) {
+    const ndp_cast *cast = &plan->cast;
+    const int64_t step = tiling->columns.from_step;
+    if (cast->count != 1 || cast->stages[0].parts != 1 || tiling->scatter ||
+        tiling->tile_columns < NDP_LINE / 2 || step <= plan->from.size || step >= NDP_LINE ||
+        plan->from.packed_bits || plan->to.packed_bits)
+        return NULL;
+    for (int i = 0; i < NDP_SPACED_LOOPS; i++)
+        if (cast->loops->spaced[i].adjacent == cast->stages[0].loop) return &cast->loops->spaced[i];
+    return NULL;
+}
+
 static int64_t whole_lines(int64_t bytes) { return (bytes + NDP_LINE - 1) & -(int64_t)NDP_LINE; }
 
 static void choose_tile(ndp_tiling *tiling, const ndp_plan *plan, bool transposed, bool square) {
@@ -147,9 +160,10 @@ void ndp_tiling_init(ndp_tiling *tiling, const ndp_plan *plan) {
         tiling->scatter = true;
         choose_tile(tiling, plan, transposed, square);
     } else {
-        tiling->kind = NDP_GRIDS;
         choose_buffers(tiling, plan, square);
         choose_tile(tiling, plan, transposed, square);
+        tiling->spaced = spaced_loop(tiling, plan);
+        tiling->kind = tiling->spaced ? NDP_SPACED : NDP_GRIDS;
     }
 
     tiling->ndim = row < 0 ? 2 : plan->ndim;

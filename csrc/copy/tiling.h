@@ -7,6 +7,7 @@
 typedef enum ndp_tile_kind {
     NDP_GRIDS,
     NDP_NARROWED, /* grids that are cast to smaller items first, and then transposed */
+    NDP_SPACED,   /* grids whose items are apart in the source, and are cast where they lie */
     NDP_STACKS,   /* of small transposes that follow each other in the destination */
     NDP_STRIPS    /* see strips.h */
 } ndp_tile_kind;
@@ -15,6 +16,8 @@ typedef struct ndp_tiling {
     ndp_tile_kind kind;
     ndp_axis layers, rows, columns; /* the axes that tiles span; only stacks have layers */
     int64_t tile_layers, tile_rows, tile_columns;
+
+    const ndp_spaced_loop *spaced; /* for that kind */
 
     /* A tile is gathered into a buffer if the cast cannot read it where it lies, and scattered from
        a second one if the cast cannot write it in place. */

@@ -167,11 +167,10 @@ cdef class _Walk:
                                   else dtype_object(loan.array.tensor.dtype))
             if needs.copy == NDPY_COPY_NEVER and needs.target.may_copy:
                 return share_or_refuse(x, &needs)
-            if needs.assume_writable and not source.unresolved:
-                loan.array.flags &= ~(NDP_F_READONLY | NDP_F_LEGACY_OK)
-            if not source.unresolved and loan.array.size and (
-                    needs.target.may_copy or ndpy_obstacle(&loan, &needs)):
-                return self.copy_once(&loan, &needs, &source)
+            if not source.unresolved and loan.array.size:
+                ndpy_assume_writable(&loan.array, &needs)
+                if needs.target.may_copy or ndpy_obstacle(&loan, &needs):
+                    return self.copy_once(&loan, &needs, &source)
             ndpy_satisfy(&loan, &needs, &source)
             return ndpy_write(&loan, needs.target)
         finally:

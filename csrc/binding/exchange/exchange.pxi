@@ -14,6 +14,7 @@ cdef extern from "binding/exchange/satisfy.h":
     int ndpy_read(object x, const ndpy_reader *reader, unsigned mode, PyObject *stream,
                   ndp_loan *loan) except -1
     int ndpy_read_source(ndpy_source *source, const ndpy_reader *reader, ndp_loan *loan) except -1
+    void ndpy_assume_writable(ndp_array *array, const ndpy_needs *needs)
     const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs)
     int ndpy_check_implicit_cast(DLDataType source, DLDataType target) except -1
     int ndpy_refuse_copy(const char *reason) except -1

@@ -102,7 +102,7 @@ static inline int prepare(ndp_array *array, const ndpy_needs *needs) {
     const DLDataType dtype = needs->dtype.lanes ? needs->dtype : array->tensor.dtype;
     if (target->check_dtype && target->check_dtype(target, dtype) < 0) return -1;
     if (NDP_UNLIKELY(dtype.bits < 8) && check_sub_byte(array, needs, dtype) < 0) return -1;
-    if (needs->assume_writable) array->flags &= (uint16_t)~(NDP_F_READONLY | NDP_F_LEGACY_OK);
+    ndpy_assume_writable(array, needs);
     if (NDP_UNLIKELY(array->tensor.device.device_type != kDLCPU) &&
         must_pass_for_cpu(array->tensor.device, needs)) {
         if (ndpy_host_access(array, "x") < 0) return -1;

@@ -28,6 +28,11 @@ static inline int ndpy_read_source(ndpy_source *source, const ndpy_reader *reade
    no exception set. */
 extern void (*_Atomic ndpy_copy_observer)(const ndp_array *copy, const char *reason);
 
+/* Takes the caller's word, if it was given, that read-only memory may be written. */
+static inline void ndpy_assume_writable(ndp_array *array, const ndpy_needs *needs) {
+    if (needs->assume_writable) array->flags &= (uint16_t)~(NDP_F_READONLY | NDP_F_LEGACY_OK);
+}
+
 /* Why the loan cannot be shared as it is, or NULL. A %s in it stands for the target's title. */
 const char *ndpy_obstacle(const ndp_loan *loan, const ndpy_needs *needs);
 
