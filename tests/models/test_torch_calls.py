@@ -63,8 +63,9 @@ def calls_seen(op, run):
 
 
 @pytest.mark.parametrize("registered", [False, True])
-def test_the_profiler_sees_each_call_once(twice, registered):
-    x = torch.ones(5)
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_the_profiler_sees_each_call_once(twice, registered, device):
+    x = torch.ones(5, device=device)
     functions = [twice, twice.register_torch()] if registered else [twice]
     for f in functions:
         (event,) = calls_seen(twice, lambda f=f: f(x))
@@ -102,7 +103,7 @@ def test_meta_tensors_give_meta_results_and_gradients(twice, registered):
 
 def test_meta_tensors_are_checked_and_may_be_written(scale, blend, multiply_):
     x = torch.empty(3, device="meta")
-    assert multiply_(x, x) is x
+    assert (multiply_(x, x) is x, x._version) == (True, 1)
     assert [y.dtype for y in blend([x], None, x.int())] == [x.dtype, torch.int32, x.dtype]
     with pytest.raises(TypeError, match="x has dtype float64"):
         scale(x.double())

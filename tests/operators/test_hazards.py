@@ -131,9 +131,9 @@ def test_a_python_kernels_result_is_resolved(define):
 
 def test_a_result_that_the_framework_cannot_hold(define):
     op = define("f(Tensor x, ScalarType t) -> Tensor", lambda x, t: nd.ones(1, t))
-    with pytest.raises(TypeError, match="x64"):
+    with pytest.raises(TypeError, match="mine::f: result 0: JAX would narrow .* x64"):
         op(jnp.ones(1), "int64")
-    with pytest.raises(BufferError, match="astype|view"):
+    with pytest.raises(BufferError, match="mine::f: result 0: torch has no .* astype"):
         op(torch.ones(1), "float8_e3m4")
 
 

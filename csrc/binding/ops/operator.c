@@ -289,6 +289,22 @@ static inline PyObject *result_object(const ndpy_frame *frame, PyObject *const *
     return placed;
 }
 
+/* Where a framework has refused a result, says which one. */
+NDP_COLD static void name_the_result(const ndpy_frame *frame, int32_t index) {
+    PyObject *type = PyErr_Occurred();
+    if (type != PyExc_TypeError && type != PyExc_BufferError) return;
+    PyObject *refusal = ndpy_take_exception();
+    PyErr_Format(type, "%s: result %d: %S", frame->op->schema->signature.name, index, refusal);
+    Py_DECREF(refusal);
+}
+
+static inline PyObject *give_result(const ndpy_frame *frame, PyObject *const *objects,
+                                    ndp_value *results, int32_t index) {
+    PyObject *object = result_object(frame, objects, results, index);
+    if (NDP_UNLIKELY(!object)) name_the_result(frame, index);
+    return object;
+}
+
 /* After a kernel has succeeded. The caller still drops the results. */
 static PyObject *finish(const ndpy_operator *self, const ndpy_frame *frame,
                         PyObject *const *objects, ndp_value *results) {
@@ -296,10 +312,10 @@ static PyObject *finish(const ndpy_operator *self, const ndpy_frame *frame,
         if (slot->written && mark_written(slot) < 0) return NULL;
     const int32_t count = frame->op->schema->signature.result_count;
     if (count == 0) Py_RETURN_NONE;
-    if (count == 1) return result_object(frame, objects, results, 0);
+    if (count == 1) return give_result(frame, objects, results, 0);
     PyObject *tuple = PyTuple_New(count);
     for (int32_t i = 0; tuple && i < count; i++) {
-        PyObject *item = result_object(frame, objects, results, i);
+        PyObject *item = give_result(frame, objects, results, i);
         if (item)
             PyTuple_SET_ITEM(tuple, i, item);
         else

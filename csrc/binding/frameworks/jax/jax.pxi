@@ -96,8 +96,9 @@ cdef int check_jax_dtype(const ndpy_framework *framework, DLDataType dtype) exce
         if not jax.config.jax_enable_x64:
             narrow = dtype_name(DLDataType(dtype.code, dtype.bits // 2, 1))
             raise TypeError(
-                f"JAX would narrow {dtype_name(dtype)} to {narrow}; pass "
-                f"dtype='{narrow}', or turn on x64: jax.config.update('jax_enable_x64', True)")
+                f"JAX would narrow {dtype_name(dtype)} to {narrow}; ask for {narrow}, as in "
+                f"convert(x, 'jax', dtype='{narrow}'), or turn on x64: "
+                "jax.config.update('jax_enable_x64', True)")
     return 0
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -72,7 +73,10 @@ def trace(op: Operator, args: list[Any]) -> Any:
     mode = recorder(tensors)
     if not mode and any(x.is_meta for x in tensors):
         run = functools.partial(_run_on_meta, op)
-        return as_returned(autograd.record(op, args, run) if wants_gradient(tensors) else run(args))
+        if wants_gradient(tensors):
+            return as_returned(autograd.record(op, args, run))
+        with private.profiled(op.name, args) if private.is_profiling() else nullcontext():
+            return as_returned(run(args))
     # To register an operator is to ask for its backward to be traced too.
     if has_custom_op(op) or autograd.thread.in_backward:
         return _through_custom_op(op, args)
@@ -127,6 +131,9 @@ def _run_on_meta(op: Operator, args: list[Any]) -> list[Any]:
             )
     tensors = [placeholder(tuple(x.shape), x.dtype) for x in side.tensors(args)]
     returned = op.call_with_key("Meta", *side.refill(args, tensors))
+    for param, x in side.each(args):
+        if param.written:
+            private.mark_written(x)
     params = schema_of(op).results
     results = [returned] if len(params) == 1 else returned or ()
     return [
