@@ -149,10 +149,43 @@ def test_a_call_with_numpy_values_is_as_it_is_eagerly(product):
     assert (scaled.tolist(), type(in_numpy)) == ([3], np.ndarray)
 
 
-@pytest.mark.parametrize("copy", [None, True])
-def test_any_other_exchange_breaks_the_graph(copy):
+def test_a_write_through_a_reversed_view_arrives():
     def f(x):
-        array = nd.convert(x.sin(), "numpy", copy=copy)
+        nd.convert(x, "numpy")[::-1][0] = 7
+        return x + 1
+
+    with torch.inference_mode():
+        assert torch.compile(f, backend="aot_eager")(torch.ones(2)).tolist() == [2, 8]
+
+
+def test_a_write_after_the_forward_leaves_its_gradient():
+    def f(weight, x):
+        y = weight * x.exp()
+        nd.convert(x, "numpy")[...] = 7
+        return y
+
+    weight = torch.ones(1, requires_grad=True)
+    torch.compile(f, backend="aot_eager")(weight, torch.zeros(1)).backward()
+    assert weight.grad.tolist() == [1]
+
+
+def test_a_caller_is_watched_after_a_call_that_shared_nothing():
+    def twin(x):
+        torch._dynamo.graph_break()
+        return nd.convert(nd.asarray(x), "torch")
+
+    def f(source, x):
+        twin(source).add_(1)
+        return x * 2
+
+    compiled, x = torch.compile(f, backend="aot_eager"), torch.ones(2)
+    assert compiled(torch.ones(2), x).tolist() == [2, 2]
+    assert compiled(x, x).tolist() == [4, 4]
+
+
+def test_a_copy_only_breaks_the_graph():
+    def f(x):
+        array = nd.convert(x.sin(), "numpy", copy=True)
         return x.cos() + torch.from_numpy(array)
 
     backend, x = CompileCounterWithBackend("eager"), torch.ones(2)

@@ -27,8 +27,9 @@ class Backend:
 
 
 @pytest.fixture
-def backend():
+def backend(monkeypatch):
     torch.compiler.reset()
+    monkeypatch.setattr("ndport._frameworks.torch.ordering._sharing_was_traced", False)
     nd.asarray(torch.ones(1))
     return Backend()
 
@@ -68,6 +69,25 @@ def test_a_subclass_is_seen_through(backend):
     x = torch.ones(2)
     compiled = torch.compile(write_then_read, backend=backend)
     assert compiled(nd.convert(x, "numpy"), x.as_subclass(Tagged)).tolist() == [8, 2]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_wrapper_is_seen_through(backend, order):
+    x = torch.ones(2, 1)
+    nested = torch.nested.nested_tensor_from_jagged(x, torch.tensor([0, 1, 2]))
+    compiled = torch.compile(lambda a, b: (a.mul_(7), b + 1)[1], backend=backend)
+    result = compiled(*[twin(x), nested][::order])
+    assert (result.values() if result.is_nested else result).tolist() == [[8], [8]]
+
+
+def test_running_statistics_are_seen(backend):
+    def f(x, mean, array):
+        torch.nn.functional.batch_norm(x, mean, torch.ones(1), training=True, momentum=0.5)
+        return array + 1
+
+    mean = torch.zeros(1)
+    compiled = torch.compile(f, backend=backend)
+    assert compiled(torch.ones(2, 1), mean, nd.convert(mean, "numpy")).tolist() == [1.5]
 
 
 def test_each_call_with_an_ndarray_is_checked(backend):
@@ -176,8 +196,12 @@ PROGRAM = """
         array[0] = 7
         return x + 1
 
+    def share(array):
+        torch._dynamo.graph_break()
+        return torch.from_dlpack(nd.asarray(array))
+
     def g(array):
-        return f(array, torch.from_dlpack(nd.asarray(array)))
+        return f(array, share(array))
 """
 
 
@@ -201,11 +225,15 @@ def test_ndport_need_not_meet_the_tensor(run_python):
 
 def test_a_compiler_that_cannot_be_watched_refuses_only_sharing(backend, monkeypatch):
     monkeypatch.delattr("ndport._frameworks.torch.private.CompiledGraph.of")
-    monkeypatch.setattr("ndport._frameworks.torch.ordering._sharing_was_traced", False)
+    monkeypatch.setattr("ndport._frameworks.torch.ordering._problem", "")
+
+    def share(x, copy):
+        torch._dynamo.graph_break()
+        return nd.convert(x, "numpy", copy=copy)
 
     def f(x, copy):
-        return write_then_read(nd.convert(x, "numpy", copy=copy), x)
+        return write_then_read(share(x, copy), x)
 
     assert torch.compile(f, backend=backend)(torch.ones(2), True).tolist() == [2, 2]
-    with pytest.raises(RuntimeError, match="cannot follow shared memory; convert with copy=True"):
+    with pytest.raises(RuntimeError, match="cannot follow shared memory .* convert with copy=True"):
         torch.compile(f, backend=backend)(torch.ones(2), None)

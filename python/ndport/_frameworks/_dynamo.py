@@ -52,22 +52,41 @@ def call(self: Operator, /, *args: object, **kwargs: object) -> object:
     return _native_call(self, *args, **kwargs)
 
 
-def _expect_sharing(context: object) -> None:
+def _run_eagerly(context: Any) -> None:
+    """Has Dynamo give up the function that it is compiling, and every function that it calls. Its
+    callers are left to torch/ordering.py, and so is all of it if this torch has no way to."""
+    from torch._dynamo import exc, types
+
     _load("torch").expect_sharing()
+    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    if not (hasattr(frame, "should_compile_partial_graph") and hasattr(types, "FrameAction")):
+        return
+    while frame is not None:
+        frame.should_compile_partial_graph, frame.current_speculation = bool, None
+        frame = getattr(frame, "parent", None)
+    # Before torch 2.11, the class of the error says what its attribute does now.
+    older = [exc.SkipCodeRecursiveException] if hasattr(exc, "SkipCodeRecursiveException") else []
+    error = type("SharedMemory", (exc.Unsupported, *older), {})(_ONLY_TO_TORCH)
+    skip = types.FrameAction.SKIP
+    error.frame_exec_strategy = types.FrameExecStrategy(skip, skip)
+    raise error
 
 
 def before_sharing() -> None:
-    """A later graph may get two arrays on one memory, and must be watched."""
+    """The compiler would lose a write through some of NumPy's views, and might have the backward
+    compute again from memory that has been written since."""
     if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
         from torch._dynamo.comptime import comptime
 
-        comptime(_expect_sharing)
+        comptime(_run_eagerly)
 
 
-def _leave_graph(copy: object) -> None:
+def _leave_graph(x: object, copy: object) -> None:
+    import numpy
+    import torch
     from torch._dynamo import graph_break
 
-    if not copy:
+    if not copy and isinstance(x, (torch.Tensor, numpy.ndarray, NDArray)):
         before_sharing()
     graph_break(msg=_ONLY_TO_TORCH)
 
@@ -123,7 +142,7 @@ def convert(x: Any, to: Any, /, **options: Any) -> Any:
         result = _as_tensor(x, options.get("dtype"), options.get("order"), options.get("copy"))
         if result is not None:
             return result
-    _leave_graph(options.get("copy"))
+    _leave_graph(x, options.get("copy"))
     return _core.convert(x, to, **options)
 
 
@@ -133,7 +152,7 @@ def _is_tensor_or_type(to: Any, tensor: Any) -> bool:
 
 def _importer(function: Callable[..., NDArray]) -> Callable[..., NDArray]:
     def importer(x: Any, /, **options: Any) -> NDArray:
-        _leave_graph(options.get("copy"))
+        _leave_graph(x, options.get("copy"))
         return function(x, **options)
 
     return importer

@@ -8,6 +8,7 @@ order, so such a call runs that in place of the compiled one.
 from __future__ import annotations
 
 import importlib
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,10 @@ import torch
 from ndport._frameworks.torch import private
 from ndport._frameworks.torch.writes import overlap
 
+_Input = tuple[int, Any]  # a place among the inputs, and a tensor that is there
+
 _sharing_was_traced = False
+_problem = ""
 
 
 def _fake_storage(x: Any) -> int | None:
@@ -52,19 +56,23 @@ def _written(nodes: Sequence[Any]) -> set[int | None]:
         # An op need not raise a version, and one that gives nothing is there for its writes.
         if node.op == "call_function" and (value is None or private.is_mutating(node.target)):
             written += map(private.traced_example, node.all_input_nodes)
+        elif node.op == "call_function" and private.keeps_statistics(node.target):
+            written += map(private.traced_example, node.all_input_nodes[1:])
     return set(map(_fake_storage, written)) - {None}
 
 
-def _on_one_memory(values: Sequence[Any]) -> Iterator[tuple[int, int]]:
-    """The places of each two tensors whose storages differ and meet."""
-    places: dict[tuple[int, int, int], list[int]] = {}
-    for place, span in enumerate(map(_span, values)):
-        if span:
-            places.setdefault(span, []).append(place)
+def _on_one_memory(values: Sequence[Any]) -> Iterator[tuple[_Input, _Input]]:
+    """Each two tensors whose storages differ and meet."""
+    by_span: dict[tuple[int, int, int], list[_Input]] = {}
+    for place, value in enumerate(values):
+        for x in private.inner_tensors(value):
+            if span := _span(x):
+                by_span.setdefault(span, []).append((place, x))
     begun: list[tuple[int, int, int]] = []
-    for span in sorted(places):
+    for span in sorted(by_span):
         begun = [other for other in begun if other[1] > span[0]]
-        yield from ((i, j) for other in begun for i in places[other] for j in places[span])
+        for other in begun:
+            yield from itertools.product(by_span[other], by_span[span])
         begun.append(span)
 
 
@@ -77,36 +85,48 @@ def _watch(graph: private.CompiledGraph) -> None:
     if not any(written):
         return
     attributes = [operator.attrgetter(node.target)(graph.module) for node in fixed]
-    compiled, keep_watching = graph.function, any(map(private.is_numpy_input, inputs))
+    # Most graphs are checked on their first call alone.
+    first, always = True, any(map(private.is_numpy_input, inputs))
+
+    def is_aliased(args: Sequence[Any]) -> bool:
+        nonlocal first, always
+        with private.no_torch_function():
+            found = _on_one_memory([*args, *attributes])
+            pairs = [(x, y) for (i, x), (j, y) in found if written[i] or written[j]]
+            always |= bool(pairs)
+            first = False
+            return any(itertools.starmap(overlap, pairs))
 
     def run(*args: Any) -> Any:
-        nonlocal keep_watching
-        values = [*args, *attributes]
-        with private.no_torch_function():
-            pairs = [(i, j) for i, j in _on_one_memory(values) if written[i] or written[j]]
-            aliased = any(overlap(values[i], values[j]) for i, j in pairs)
-        keep_watching |= bool(pairs)
-        if not keep_watching:  # most graphs, which so pay for one call alone
-            graph.replace(compiled)
-        return graph.run_in_order(*args) if aliased else compiled(*args)
+        if (first or always or _sharing_was_traced) and is_aliased(args):
+            return graph.run_in_order(*args)
+        return graph.function(*args)
 
     graph.replace(torch.compiler.disable(run))
 
 
+def _refuse_unwatched_sharing() -> None:
+    """A torch that works in another way must still compile what has nothing to do with ndport."""
+    if _sharing_was_traced and _problem:
+        raise BufferError(
+            f"this torch.compile cannot follow shared memory ({_problem}); convert with copy=True"
+        )
+
+
 def _after_compiling(*_: object) -> None:
+    global _problem
     try:
         if graph := private.CompiledGraph.of(sys._getframe(1)):
             _watch(graph)
     except Exception as error:
-        # A torch that works in another way must still compile what has nothing to do with ndport.
-        if _sharing_was_traced:
-            message = "this torch.compile cannot follow shared memory; convert with copy=True"
-            raise BufferError(message) from error
+        _problem = f"watching a graph raised {error!r}"
+        _refuse_unwatched_sharing()
 
 
 def expect_sharing() -> None:
     global _sharing_was_traced
     _sharing_was_traced = True
+    _refuse_unwatched_sharing()
 
 
 class _AfterImport:
@@ -121,6 +141,7 @@ class _AfterImport:
             execute = spec.loader.exec_module
 
             def exec_module(module: Any) -> None:
+                del spec.loader.exec_module
                 execute(module)
                 self._then(module)
 

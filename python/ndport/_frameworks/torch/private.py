@@ -76,7 +76,7 @@ def traced_example(node: Any) -> Any:
 
 
 def is_numpy_input(node: Any) -> bool:
-    return type(node._dynamo_source).__name__ == "NumpyTensorSource"
+    return type(getattr(node, "_dynamo_source", None)).__name__ == "NumpyTensorSource"
 
 
 def is_mutating(target: Any) -> bool:
@@ -87,6 +87,11 @@ def is_mutating(target: Any) -> bool:
         return bool(target._schema.is_mutable)
     name = getattr(target, "__name__", "")
     return name.endswith("_") and not name.endswith("__")
+
+
+def keeps_statistics(target: Any) -> bool:
+    """These write to arguments after the first, though their schemas do not say so."""
+    return any(name in getattr(target, "__name__", "") for name in ("batch_norm", "instance_norm"))
 
 
 HOOK_MODULE = "torch._dynamo.convert_frame"
@@ -235,6 +240,13 @@ def has_memory(x: Any) -> bool:
     """Whether it is a tensor on memory of its own, unlike a fake, a wrapper or a meta tensor."""
     own = getattr(type(x), "__torch_dispatch__", None)
     return own is _C._disabled_torch_dispatch_impl and not x.is_meta
+
+
+def inner_tensors(x: Any) -> list[Any]:
+    """Those that a subclass wraps, or else `x` itself."""
+    if not hasattr(type(x), "__tensor_flatten__"):
+        return [x]
+    return [each for name in x.__tensor_flatten__()[0] for each in inner_tensors(getattr(x, name))]
 
 
 def zero_tensor() -> Any:

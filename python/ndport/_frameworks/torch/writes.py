@@ -6,6 +6,7 @@ and torch could refuse the second of two copies when the first has been made.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -86,10 +87,16 @@ def overlap(a: Any, b: Any) -> bool:
     # Columns of one matrix interleave without meeting.
     first, second = _as_traced(*first), _as_traced(*second)
     low = min(first[0], second[0])
+    return _meet(*((start - low, (*shape,), (*steps,)) for start, shape, steps in (first, second)))
+
+
+@functools.lru_cache(256)
+def _meet(first: Any, second: Any) -> bool:
+    """This takes a byte for each that they span, so the answer is kept."""
     with private.no_dispatch_modes(), private.plain_torch():
-        marks = torch.zeros(max(_end(*first), _end(*second)) - low, dtype=torch.bool, device="cpu")
-        marks.as_strided(first[1], first[2], first[0] - low).fill_(True)
-        return bool(marks.as_strided(second[1], second[2], second[0] - low).any())
+        marks = torch.zeros(max(_end(*first), _end(*second)), dtype=torch.bool, device="cpu")
+        marks.as_strided(first[1], first[2], first[0]).fill_(True)
+        return bool(marks.as_strided(second[1], second[2], second[0]).any())
 
 
 def _overlaps_itself(x: Any) -> bool:
