@@ -72,6 +72,13 @@ def test_the_profiler_sees_each_call_once(twice, registered, device):
         assert (event.name, event.input_shapes[0]) == (twice.name, [5])
 
 
+def test_the_profiler_is_noticed_after_its_flag_has_moved(twice):
+    twice(x := torch.ones(5))
+    names = vars(torch.autograd.profiler)
+    names["_is_profiler_enabled"] = names.pop("_is_profiler_enabled")
+    assert len(calls_seen(twice, lambda: twice(x))) == 1
+
+
 def test_the_profiler_sees_the_forward_and_the_backward(scale):
     x = torch.ones(5, requires_grad=True)
     events = calls_seen(scale, lambda: scale(x).sum().backward())

@@ -32,10 +32,19 @@ void ndpy_loan_hold_view(ndp_loan *loan, PyObject *view) {
 #endif
 }
 
-void ndpy_loan_end_foreign(ndp_loan *loan) {
-    ndpy_saved_exception saved = ndpy_save_exception();
+NDP_COLD static void end_while_raising(ndp_loan *loan) {
+    const ndpy_saved_exception saved = ndpy_save_exception();
     ndp_loan_end(loan);
     ndpy_restore_exception(saved);
+}
+
+void ndpy_loan_end_foreign(ndp_loan *loan) {
+    if (NDP_UNLIKELY(PyErr_Occurred())) {
+        end_while_raising(loan);
+        return;
+    }
+    ndp_loan_end(loan);
+    ndpy_restore_exception((ndpy_saved_exception){0});
 }
 
 ndpy_outcome ndpy_malformed(const ndp_error *error) {

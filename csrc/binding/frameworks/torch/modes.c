@@ -7,19 +7,38 @@
 /* A global of torch's, and the singleton that it is while it is off. */
 typedef struct flag {
     PyObject *globals, *name, *off;
+    Py_ssize_t position; /* from which PyDict_Next gave it at first */
 } flag;
 
 static flag dual_level, profiler;
 static uint64_t inference_word, autocast_mask;
 
+static flag new_flag(PyObject *globals, PyObject *name, PyObject *off) {
+    flag made = {Py_NewRef(globals), Py_NewRef(name), off, 0};
+    PyUnicode_InternInPlace(&made.name);
+#ifndef Py_GIL_DISABLED
+    PyObject *key;
+    for (Py_ssize_t next = 0; PyDict_Next(globals, &next, &key, NULL) && key != made.name;)
+        made.position = next;
+#endif
+    return made;
+}
+
 int ndpy_torch_watch(PyObject *level_globals, PyObject *level, PyObject *profiler_globals,
                      PyObject *profiling) {
-    dual_level = (flag){Py_NewRef(level_globals), Py_NewRef(level), PyLong_FromLong(-1)};
-    profiler = (flag){Py_NewRef(profiler_globals), Py_NewRef(profiling), Py_False};
+    dual_level = new_flag(level_globals, level, PyLong_FromLong(-1));
+    profiler = new_flag(profiler_globals, profiling, Py_False);
     return dual_level.off ? 0 : -1;
 }
 
 static inline bool is_on(const flag *self) {
+#ifndef Py_GIL_DISABLED
+    /* It is nearly always still there, and looking it up costs three times as much. */
+    Py_ssize_t position = self->position;
+    PyObject *key, *value;
+    if (NDP_LIKELY(PyDict_Next(self->globals, &position, &key, &value) && key == self->name))
+        return value != self->off;
+#endif
     return PyDict_GetItemWithError(self->globals, self->name) != self->off;
 }
 

@@ -13,30 +13,31 @@ inline bool ndpy_fits_storage(const ndp_array *array, uintptr_t base, int64_t nb
 }
 
 static bool describe(void *handle, ndp_loan *loan) {
-    DLTensor tensor = {.device = NDP_CPU};
+    DLTensor *tensor = &loan->array.tensor;
     int32_t layout, device, dtype;
-    int64_t ndim, offset, nbytes;
+    int64_t ndim, offset, nbytes, *shape, *strides;
     if (ndpy_torch.layout(handle, &layout) || layout != ndpy_torch.strided ||
         ndpy_torch.dtype(handle, &dtype) || (uint32_t)dtype >= NDPY_TORCH_DTYPES ||
         !ndpy_torch.dtypes[dtype].lanes || ndpy_torch.device_type(handle, &device))
         return false;
+    tensor->device = NDP_CPU;
     if (NDP_UNLIKELY(device != ndpy_torch.cpu)) {
-        tensor.device.device_type = ndpy_torch.gpu;
-        if (device != ndpy_torch.cuda || ndpy_torch.device_index(handle, &tensor.device.device_id))
+        tensor->device.device_type = ndpy_torch.gpu;
+        if (device != ndpy_torch.cuda || ndpy_torch.device_index(handle, &tensor->device.device_id))
             return false;
     }
     if (ndpy_torch.is_negative(handle) || ndpy_torch.is_conjugate(handle) ||
         ndpy_torch.is_zero(handle) || ndpy_torch.ndim(handle, &ndim) || ndim > NDP_MAX_DIMS ||
-        ndpy_torch.shape(handle, &tensor.shape) || ndpy_torch.strides(handle, &tensor.strides) ||
+        ndpy_torch.shape(handle, &shape) || ndpy_torch.strides(handle, &strides) ||
         ndpy_torch.offset(handle, &offset) || ndpy_torch.storage_size(handle, &nbytes) ||
-        ndpy_torch.data(handle, &tensor.data))
+        ndpy_torch.data(handle, &tensor->data))
         return false;
-    tensor.ndim = (int32_t)ndim;
-    tensor.dtype = ndpy_torch.dtypes[dtype];
-    const uintptr_t itemsize = (uintptr_t)ndp_element_bits(tensor.dtype, false) / 8;
-    return ndp_loan_describe(loan, &tensor, 0, NULL) == NDP_OK &&
-           ndpy_fits_storage(&loan->array, (uintptr_t)tensor.data - (uintptr_t)offset * itemsize,
-                             nbytes);
+    tensor->ndim = (int32_t)ndim;
+    tensor->dtype = ndpy_torch.dtypes[dtype];
+    ndp_copy_dims(tensor->ndim, loan->shape, loan->strides, shape, strides);
+    const uintptr_t itemsize = (uintptr_t)ndp_element_bits(tensor->dtype, false) / 8;
+    const uintptr_t base = (uintptr_t)tensor->data - (uintptr_t)offset * itemsize;
+    return ndp_validate(loan, NULL) == NDP_OK && ndpy_fits_storage(&loan->array, base, nbytes);
 }
 
 ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan) {

@@ -4,8 +4,8 @@
 
 #include "binding/frameworks/torch/symbols.h"
 
-/* The fast route alone. It answers only for plain tensors: NDPY_NOT_ARRAY leaves the rest, and
-   every error message, to the safe route. */
+/* The fast route alone, into a loan that has just been started. It answers only for plain tensors:
+   NDPY_NOT_ARRAY leaves the rest, and every error message, to the safe route. */
 ndpy_outcome ndpy_read_torch_quickly(PyObject *x, unsigned mode, ndp_loan *loan);
 
 /* The reader: the fast route if it is on and can answer, and else the safe one, in reader.pxi. */

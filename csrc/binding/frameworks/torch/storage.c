@@ -50,11 +50,14 @@ static void release_counted(void *storage, void *Py_UNUSED(data)) {
     Py_DECREF(object);
 }
 
-void ndpy_torch_hold_counted(PyObject *tensor, ndp_loan *loan) {
-    void *storage = storage_of(tensor);
+static inline void hold_counted(void *storage, ndp_loan *loan) {
     atomic_fetch_add_explicit(counts_of(storage), 1, memory_order_relaxed);
     loan->owner = (ndp_owner){release_counted, storage, NULL};
     loan->owner_flags = NDP_OWNER_NEEDS_HOST;
+}
+
+void ndpy_torch_hold_counted(PyObject *tensor, ndp_loan *loan) {
+    hold_counted(storage_of(tensor), loan);
 }
 
 /* ---- What an array holds: the memory as well ---- */
@@ -89,10 +92,12 @@ void ndpy_torch_guard_memory(ndp_loan *loan, void *storage) {
 
 /* ---- Choosing ---- */
 
-static __attribute__((noinline)) ndpy_outcome ask_torch(PyObject *tensor, ndp_loan *loan) {
+static __attribute__((noinline)) ndpy_outcome ask_torch(PyObject *tensor, void *impl,
+                                                        ndp_loan *loan) {
     PyObject *storage = PyObject_Vectorcall(get_storage, &tensor, 1, NULL);
     if (storage && Py_IS_TYPE(storage, storage_type)) {
         ndpy_loan_hold(loan, storage);
+        if (impl) ndpy_torch_guard_memory(loan, impl);
         return NDPY_READ;
     }
     if (!storage && !PyErr_ExceptionMatches(PyExc_Exception)) return NDPY_FAILED;
@@ -105,7 +110,7 @@ static __attribute__((noinline)) ndpy_outcome ask_torch(PyObject *tensor, ndp_lo
    object must not be used as it is. */
 static inline PyObject *known_object(void **storage) {
 #ifndef Py_GIL_DISABLED
-    PyObject *known = storage && object_word ? storage[object_word] : NULL;
+    PyObject *known = object_word ? storage[object_word] : NULL;
     if (known && !((uintptr_t)known & 1) && Py_IS_TYPE(known, storage_type)) return known;
 #endif
     return (void)storage, NULL;
@@ -113,15 +118,14 @@ static inline PyObject *known_object(void **storage) {
 
 ndpy_outcome ndpy_torch_hold(PyObject *tensor, ndp_loan *loan) {
     void **storage = storage_of(tensor);
+    if (NDP_UNLIKELY(!storage)) return ask_torch(tensor, NULL, loan);
     PyObject *known = known_object(storage);
-    if (known) {
+    if (known)
         ndpy_loan_hold(loan, Py_NewRef(known));
-    } else if (NDP_LIKELY(storage && ndpy_torch_trusts(NDPY_TORCH_COUNTS))) {
-        ndpy_torch_hold_counted(tensor, loan);
-    } else {
-        const ndpy_outcome outcome = ask_torch(tensor, loan);
-        if (outcome != NDPY_READ) return outcome;
-    }
-    if (NDP_LIKELY(storage)) ndpy_torch_guard_memory(loan, storage);
+    else if (NDP_LIKELY(ndpy_torch_trusts(NDPY_TORCH_COUNTS)))
+        hold_counted(storage, loan);
+    else
+        return ask_torch(tensor, storage, loan);
+    ndpy_torch_guard_memory(loan, storage);
     return NDPY_READ;
 }
