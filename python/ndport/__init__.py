@@ -1,21 +1,11 @@
 """Zero-copy tensor exchange between NumPy, PyTorch, JAX and native kernels."""
 
-from ndport import _frameworks, _pickling
+from ndport import _frameworks, _ops, _pickling
 from ndport._core import *
-from ndport._ops.keys import DispatchKey as DispatchKey
-from ndport._ops.keys import DispatchKeySet as DispatchKeySet
-from ndport._ops.keys import exclude_keys as exclude_keys
-from ndport._ops.keys import include_keys as include_keys
-from ndport._ops.library import FALLTHROUGH as FALLTHROUGH
-from ndport._ops.library import Library as Library
-from ndport._ops.library import Registration as Registration
-from ndport._ops.library import load_library as load_library
-from ndport._ops.library import register_fallback as register_fallback
-from ndport._ops.profile import Profile as Profile
-from ndport._ops.profile import profile as profile
 
 __version__ = "0.2.0"
 
+_ops.add_methods()
 _frameworks.register_hooks()
 
 TYPE_CHECKING = False  # importing typing would take longer than all of ndport
@@ -27,10 +17,21 @@ if TYPE_CHECKING:
     from ndport._ops.foreign import Constant as Constant
     from ndport._ops.foreign_c import c_kernel as c_kernel
     from ndport._ops.foreign_tvm import tvm_ffi_kernel as tvm_ffi_kernel
+    from ndport._ops.keys import DispatchKey as DispatchKey
+    from ndport._ops.keys import DispatchKeySet as DispatchKeySet
+    from ndport._ops.keys import exclude_keys as exclude_keys
+    from ndport._ops.keys import include_keys as include_keys
+    from ndport._ops.library import FALLTHROUGH as FALLTHROUGH
+    from ndport._ops.library import Library as Library
+    from ndport._ops.library import Registration as Registration
+    from ndport._ops.library import load_library as load_library
+    from ndport._ops.library import register_fallback as register_fallback
+    from ndport._ops.profile import Profile as Profile
+    from ndport._ops.profile import profile as profile
     from ndport._trees import convert_tree as convert_tree
 else:
     del TYPE_CHECKING
-    # These need much of the standard library, so their modules are imported at first use.
+    # Their modules are imported at first use, and some need much of the standard library.
     _LAZY = {
         "get_include": "_build",
         "load_inline": "_build",
@@ -40,6 +41,11 @@ else:
         "STREAM": "_ops.foreign",
         "c_kernel": "_ops.foreign_c",
         "tvm_ffi_kernel": "_ops.foreign_tvm",
+        **dict.fromkeys(("DispatchKey", "DispatchKeySet", "_ThreadKeys"), "_ops.public"),
+        **dict.fromkeys(("exclude_keys", "include_keys", "FALLTHROUGH"), "_ops.public"),
+        **dict.fromkeys(("Library", "Registration", "load_library"), "_ops.public"),
+        **dict.fromkeys(("register_fallback", "Profile", "profile"), "_ops.public"),
+        **dict.fromkeys(("_Calls", "_Copy"), "_ops.public"),
     }
 
     _pickling.publish_all(globals())

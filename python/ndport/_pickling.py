@@ -9,7 +9,6 @@ import sys
 
 from ndport import _core
 from ndport._core import Namespace, Operator, find_op, ops
-from ndport._ops import keys, library, profile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,20 +77,33 @@ def _reduce(self: Operator | Namespace) -> tuple[Any, ...]:
     return (find, (name, path)) if name else (root, ())
 
 
-# Stored pickles rely on both tables, so they only grow.
+# Stored pickles rely on these, and on the private names in _ops/public.py, so they only grow.
 _PRIVATE_NAMES = {
     "_restore_array": _core._restore_array,
     "_find_by_name": find,
     "_root_namespace": root,
-    "_ThreadKeys": keys._ThreadKeys,
-    "_Calls": profile.Calls,
-    "_Copy": profile.Copy,
 }
+
+
+def _moved_to_ops(name: str) -> Any:
+    """A module of release 0.1, which imports the present one when a pickle asks it for a name."""
+
+    def forward(attribute: str) -> Any:
+        if attribute.startswith("__"):  # as tools ask of every module
+            raise AttributeError(attribute)
+        from importlib import import_module
+
+        import_module("ndport._ops.public")
+        return getattr(import_module(f"ndport._ops.{name}"), attribute)
+
+    module = type(sys)(f"ndport._{name}")
+    vars(module)["__getattr__"] = forward
+    return module
+
+
 _MODULES_OF_RELEASE_0_1 = {
     "ndport._by_name": sys.modules[__name__],
-    "ndport._keys": keys,
-    "ndport._library": library,
-    "ndport._profile": profile,
+    **{f"ndport._{name}": _moved_to_ops(name) for name in ("keys", "library", "profile")},
 }
 
 
@@ -107,7 +119,6 @@ def publish_all(package: dict[str, Any]) -> None:
     package.update(_PRIVATE_NAMES)
     for name, value in (public | _PRIVATE_NAMES).items():
         publish(value, name)
-    type(library.FALLTHROUGH).__module__ = keys.DispatchKey.new.__module__ = "ndport"
     _core._add_method(Operator, "__reduce__", _reduce)
     _core._add_method(Namespace, "__reduce__", _reduce)
     sys.modules.update(_MODULES_OF_RELEASE_0_1)

@@ -26,8 +26,21 @@ def test_what_release_0_1_pickled_opens(kind, values):
 
 
 def test_a_stored_pickle_opens_before_ndport_is_imported(run_python):
-    for kind in ("layer", "FALLTHROUGH", "operator", "calls"):
-        run_python(f"import pickle; assert pickle.loads({STORED[kind][2]!r})")
+    for kind in ("layer", "FALLTHROUGH", "operator", "calls", "key block", "empty profile"):
+        run_python(f"""
+            import pickle
+            again = pickle.dumps(pickle.loads({STORED[kind][2]!r}))
+            assert b"ndport" in again and b"ndport._" not in again, again
+        """)
+
+
+def test_a_new_pickle_opens_before_its_class_is_imported(run_python, values):
+    streams = [pickle.dumps(values[kind]) for kind in ("key block", "calls", "copies", "key set")]
+    run_python(f"""
+        import pickle, sys, ndport
+        assert not {{"ndport._ops.keys", "ndport._ops.profile"}} & set(sys.modules)
+        assert all(map(pickle.loads, {streams!r}))
+    """)
 
 
 @pytest.mark.parametrize("protocol", [0, 2, pickle.HIGHEST_PROTOCOL])

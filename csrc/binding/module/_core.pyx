@@ -25,9 +25,8 @@ from libc.string cimport memcmp, memcpy, memset
 from c_core cimport *
 
 # Declared, so that they are not among the module's public names.
-cdef object itertools, os, sys
+cdef object os, sys
 import _thread
-import itertools
 import os
 import sys
 

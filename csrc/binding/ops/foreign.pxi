@@ -157,6 +157,6 @@ cdef class _ForeignPlan:
                                    &error), &error)
         # For good: a call or a compiled program may still run it, even while Python exits.
         Py_INCREF(self)
-        ticket = next(kernel_tickets)
+        ticket = ndpy_new_ticket()
         handle.registrations[ticket] = <uintptr_t>registration
         return ticket, override_warning(registration) if registration.overrides else None

@@ -1,9 +1,11 @@
 # Handles on the registry, for ndport/_ops/library.py.
 
+cdef extern from "binding/ops/python_kernel.h":
+    uintptr_t ndpy_new_ticket()
+
 # The registry never frees what a call may be reading, so it holds a ticket and not the function.
 # Typed as a dict, get() would borrow the function, which a free-threaded remove() can free.
 cdef object python_kernels = {}
-cdef object kernel_tickets = itertools.count(1)
 
 
 cdef public object ndpy_invoke_kernel(uintptr_t ticket, const ndp_op *op, uint64_t keys_below,
@@ -53,7 +55,7 @@ cdef class _LibraryHandle:
         if name is not None:
             encoded = c_text(name, "name")
             target = encoded
-        ticket = next(kernel_tickets)
+        ticket = ndpy_new_ticket()
         memset(&kernel, 0, sizeof(kernel))
         kernel.boxed = ndpy_python_kernel
         kernel.context = <void *><uintptr_t>ticket

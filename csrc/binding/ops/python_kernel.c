@@ -155,3 +155,8 @@ int ndpy_python_kernel(ndp_call *call) {
                         call->args, call->arg_count, call->results, call->result_count,
                         call->error);
 }
+
+uintptr_t ndpy_new_ticket(void) {
+    static _Atomic uintptr_t last;
+    return ++last;
+}

@@ -23,4 +23,7 @@ void ndpy_settle_call(const ndp_error *error);
 PyObject *ndpy_invoke_kernel(uintptr_t ticket, const ndp_op *op, ndp_keyset keys_below,
                              PyObject *args);
 
+/* A number for a registration: never 0, and never given twice. */
+uintptr_t ndpy_new_ticket(void);
+
 #endif

@@ -7,7 +7,6 @@ import os
 from ndport._core import (
     Namespace,
     Operator,
-    _add_method,
     _key_index,
     _LibraryHandle,
     _load_library,
@@ -205,45 +204,3 @@ def load_library(path: str | os.PathLike[str], /) -> Namespace:
     for warning in warnings:
         _warn(warning, depth=1)
     return namespace
-
-
-# ---- Operator's methods. Each imports what it needs, so that importing ndport stays quick. ----
-
-
-def _register_backward(
-    self: Operator, backward: Any = ..., /, *, needs_results: bool | None = None
-) -> Any:
-    """Sets backward(grads, args, results), which gives a gradient or None for each tensor
-    argument, for torch and JAX alike. Returns `backward`, so this is also a decorator.
-
-    The results are saved for it if needs_results is True, and are None if it is False. If that is
-    not given, they are saved unless the function's code never mentions them.
-    """
-    from functools import partial
-
-    from ndport._ops.backward import register_backward
-
-    if backward is ...:
-        return partial(_register_backward, self, needs_results=needs_results)
-    register_backward(self, backward, needs_results)
-    return backward
-
-
-def _register_jvp(self: Operator, jvp: _Function, /) -> _Function:
-    """Sets jvp(tangents, args, results), which gives a tangent or None for each result, for
-    forward mode in torch and JAX alike. Returns `jvp`, so this is also a decorator."""
-    from ndport._ops.jvp import register_jvp
-
-    register_jvp(self, jvp)
-    return jvp
-
-
-def _signature(self: Operator) -> Any:
-    from ndport._ops.state import schema_of
-
-    return schema_of(self).signature()
-
-
-_add_method(Operator, "register_backward", _register_backward)
-_add_method(Operator, "register_jvp", _register_jvp)
-_add_method(Operator, "_signature", _signature)
