@@ -24,6 +24,13 @@ def _torch_tensors(op: Operator, args: list[Any]) -> list[Any]:
     return [x for x in sides_of(op)[0].tensors(args) if isinstance(x, torch.Tensor)]
 
 
+def _profiled(op: Operator, args: list[Any]) -> Any:
+    """torch itself tells the profiler of a call that has a gradient."""
+    if private.is_profiling() and not wants_gradient(_torch_tensors(op, args)):
+        return private.profiled(op.name, args)
+    return nullcontext()
+
+
 @hidden_from_dynamo
 def supervise(op: Operator, args: list[Any]) -> Any:
     """For plain tensors, while autocast or the profiler may be on."""
@@ -34,11 +41,8 @@ def supervise(op: Operator, args: list[Any]) -> Any:
                 return supervise(op, args)
         if has_custom_op(op) and custom_op_of(op).casts():
             return _through_custom_op(op, args)
-    # torch itself tells the profiler of a call that has a gradient.
-    if private.is_profiling() and not wants_gradient(_torch_tensors(op, args)):
-        with private.profiled(op.name, args):
-            return op._call_unwatched(args)
-    return op._call_unwatched(args)
+    with _profiled(op, args):
+        return op._call_unwatched(args)
 
 
 @hidden_from_dynamo
@@ -73,10 +77,9 @@ def trace(op: Operator, args: list[Any]) -> Any:
     mode = recorder(tensors)
     if not mode and any(x.is_meta for x in tensors):
         run = functools.partial(_run_on_meta, op)
-        if wants_gradient(tensors):
-            return as_returned(autograd.record(op, args, run))
-        with private.profiled(op.name, args) if private.is_profiling() else nullcontext():
-            return as_returned(run(args))
+        with _profiled(op, args):
+            results = autograd.record(op, args, run) if wants_gradient(tensors) else run(args)
+        return as_returned(results)
     # To register an operator is to ask for its backward to be traced too.
     if has_custom_op(op) or autograd.thread.in_backward:
         return _through_custom_op(op, args)
@@ -131,9 +134,7 @@ def _run_on_meta(op: Operator, args: list[Any]) -> list[Any]:
             )
     tensors = [placeholder(tuple(x.shape), x.dtype) for x in side.tensors(args)]
     returned = op.call_with_key("Meta", *side.refill(args, tensors))
-    for param, x in side.each(args):
-        if param.written:
-            private.mark_written(x)
+    writes.mark_all(op, args)
     params = schema_of(op).results
     results = [returned] if len(params) == 1 else returned or ()
     return [

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ndport._core import Operator, _TorchShortcut, find_op
-from ndport._frameworks.torch import autocast, autograd, caching, private, transforms
+from ndport._frameworks.torch import autocast, autograd, caching, private, transforms, writes
 from ndport._frameworks.torch.advice import advising
 from ndport._frameworks.torch.modes import wants_gradient
 from ndport._frameworks.torch.private import hidden_from_dynamo
@@ -138,9 +138,7 @@ class CustomOp:
     def _fake(self, *given: Any, **keywords: Any) -> Any:
         op, args, _ = self._bind(given, keywords)
         _check(op, args)
-        for param, x in sides_of(op)[0].each(args):
-            if param.written:
-                private.mark_written(x)
+        writes.mark_all(op, args)
         device = sides_of(op)[0].tensors(args)[0].device
         declared = filter(None, schema_of(op).declared_results(args, lambda x: (x.shape, x.dtype)))
         return as_returned(

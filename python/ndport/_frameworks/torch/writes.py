@@ -16,6 +16,7 @@ import torch
 from ndport._core import Operator
 from ndport._frameworks.torch import private
 from ndport._ops.schema import Param
+from ndport._ops.state import sides_of
 
 
 def _bytes_of(x: Any) -> tuple[int, list[int], list[int]] | None:
@@ -122,6 +123,13 @@ def check_overlaps(op: Operator, tensors: Sequence[tuple[Param, Any]], why: str)
                     f"{op.name}: {param.name} is written and overlaps {other.name}, which "
                     f"{why} cannot follow; {remedy}"
                 )
+
+
+def mark_all(op: Operator, args: Sequence[Any]) -> None:
+    """Raises the versions that a call would, where no kernel runs."""
+    for param, x in sides_of(op)[0].each(args):
+        if param.written:
+            private.mark_written(x)
 
 
 def check_written(op: Operator, name: str, x: Any) -> None:
