@@ -104,6 +104,14 @@ def test_parts_that_do_not_meet_run_compiled_until_they_do(backend):
     assert (compiled(twin(x[:, 1]), x[:, 1]).tolist(), backend.calls) == ([8, 2], 1)
 
 
+def test_a_graph_is_checked_again_once_a_compiled_function_shares(backend):
+    compiled, x = torch.compile(write_then_read, backend=backend), torch.ones(2)
+    assert compiled(torch.ones(2), x).tolist() == [2, 2]
+    gc.collect()
+    other = torch.compile(lambda x: twin(x), backend="eager")(x)
+    assert compiled(other, x).tolist() == [8, 2]
+
+
 def test_inputs_that_are_only_read_may_overlap(backend):
     def f(total, tokens, targets):
         return total.add_(tokens * targets)
@@ -221,6 +229,16 @@ def test_ndport_need_not_meet_the_tensor(run_python):
     print(torch.compile(g, backend="aot_eager")(np.ones(2)).tolist())
     """
     assert run_python(PROGRAM + code).stdout.strip() == "[8.0, 2.0]"
+
+
+def test_a_compiler_without_hooks_refuses_sharing(run_python):
+    code = """
+    import pytest, torch._dynamo
+    del torch._dynamo.convert_frame.register_bytecode_hook
+    with pytest.raises(RuntimeError, match="it has no bytecode hooks"):
+        torch.compile(g, backend="aot_eager")(np.ones(2))
+    """
+    run_python(PROGRAM + code)
 
 
 def test_a_compiler_that_cannot_be_watched_refuses_only_sharing(backend, monkeypatch):

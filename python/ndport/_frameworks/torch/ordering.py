@@ -11,6 +11,7 @@ import importlib
 import itertools
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from typing import Any
@@ -24,6 +25,7 @@ _Input = tuple[int, Any]  # a place among the inputs, and a tensor that is there
 
 _sharing_was_traced = False
 _problem = ""
+_starts: weakref.WeakSet[Callable[[], None]] = weakref.WeakSet()  # of each living graph's watch
 
 
 def _fake_storage(x: Any) -> int | None:
@@ -85,24 +87,25 @@ def _watch(graph: private.CompiledGraph) -> None:
     if not any(written):
         return
     attributes = [operator.attrgetter(node.target)(graph.module) for node in fixed]
-    # Most graphs are checked on their first call alone.
-    first, always = True, any(map(private.is_numpy_input, inputs))
+    always = any(map(private.is_numpy_input, inputs))
 
-    def is_aliased(args: Sequence[Any]) -> bool:
-        nonlocal first, always
+    def run(*args: Any) -> Any:
+        nonlocal always
         with private.no_torch_function():
             found = _on_one_memory([*args, *attributes])
             pairs = [(x, y) for (i, x), (j, y) in found if written[i] or written[j]]
-            always |= bool(pairs)
-            first = False
-            return any(itertools.starmap(overlap, pairs))
+            aliased = any(itertools.starmap(overlap, pairs))
+        always |= bool(pairs)
+        if not (always or _sharing_was_traced):  # most graphs, which so pay for one call alone
+            graph.replace(graph.function)
+        return graph.run_in_order(*args) if aliased else graph.function(*args)
 
-    def run(*args: Any) -> Any:
-        if (first or always or _sharing_was_traced) and is_aliased(args):
-            return graph.run_in_order(*args)
-        return graph.function(*args)
+    def start() -> None:
+        graph.replace(torch.compiler.disable(run))
 
-    graph.replace(torch.compiler.disable(run))
+    graph.keep(start)
+    _starts.add(start)
+    start()
 
 
 def _refuse_unwatched_sharing() -> None:
@@ -125,7 +128,10 @@ def _after_compiling(*_: object) -> None:
 
 def expect_sharing() -> None:
     global _sharing_was_traced
-    _sharing_was_traced = True
+    if not _sharing_was_traced:
+        _sharing_was_traced = True
+        for start in list(_starts):
+            start()
     _refuse_unwatched_sharing()
 
 
@@ -153,7 +159,9 @@ def watch_graphs() -> None:
     """Dynamo takes seconds to import, so this waits for the program to do so."""
 
     def add_hook(module: Any) -> None:
-        private.add_bytecode_hook(module, _after_compiling)
+        global _problem
+        if not private.add_bytecode_hook(module, _after_compiling):
+            _problem = "it has no bytecode hooks"
 
     if private.HOOK_MODULE in sys.modules:
         add_hook(importlib.import_module(private.HOOK_MODULE))

@@ -97,9 +97,11 @@ def keeps_statistics(target: Any) -> bool:
 HOOK_MODULE = "torch._dynamo.convert_frame"
 
 
-def add_bytecode_hook(module: Any, hook: Callable[..., None]) -> None:
-    """Has Dynamo call `hook` after it compiles a function, if it has such hooks."""
-    getattr(module, "register_bytecode_hook", id)(hook)
+def add_bytecode_hook(module: Any, hook: Callable[..., None]) -> bool:
+    """Has Dynamo call `hook` after it compiles a function. False if it has no such hooks."""
+    if register := getattr(module, "register_bytecode_hook", None):
+        register(hook)
+    return register is not None
 
 
 class CompiledGraph:
@@ -121,7 +123,12 @@ class CompiledGraph:
         return cls(output, name)
 
     def replace(self, function: Callable[..., Any]) -> None:
-        self._globals[self._name] = function
+        if self._name in self._globals:  # or else Dynamo has dropped the graph
+            self._globals[self._name] = function
+
+    def keep(self, value: object) -> None:
+        """For as long as the graph lives."""
+        self.function._kept_by_ndport = value
 
     def run_in_order(self, *args: Any) -> Any:
         with _C.DisableTorchFunctionSubclass() if self._inlined else contextlib.nullcontext():
