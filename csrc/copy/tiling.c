@@ -12,6 +12,7 @@ enum {
     INTERLEAVED_BYTES = 4 << 10,   /* of a tile that takes turns with others for one source */
     INTERLEAVED_TRAFFIC = 4 << 20, /* below which a plain copy gains nothing by that */
     SMALL_GRID_BYTES = 2 << 10,    /* as a tile of its own, it would be mostly overhead */
+    NARROWED_ROWS = 256,           /* of a tile that is cast before it is transposed */
     THIN = 4,                      /* items */
     SHORT_ROW = 32                 /* items; shorter rows are not worth a call to a loop each */
 };
@@ -110,6 +111,14 @@ static void choose_tile(ndp_tiling *tiling, const ndp_plan *plan, bool transpose
     tiling->scratch_bytes = tiling->gather_bytes + whole_lines(rows * columns * scattered);
 }
 
+/* It is tall, as the cast reads each of its columns as one run. */
+static void init_narrowed(ndp_tiling *tiling, const ndp_plan *plan) {
+    tiling->kind = NDP_NARROWED;
+    tiling->tile_rows = ndp_min(tiling->rows.extent, NARROWED_ROWS);
+    tiling->tile_columns = ndp_min(tiling->columns.extent, 2 * NDP_LINE / plan->to.size);
+    tiling->scratch_bytes = whole_lines(tiling->tile_rows * tiling->tile_columns * plan->to.size);
+}
+
 static ndp_axis in_tiles(ndp_axis axis, int64_t length) {
     if (length == axis.extent) return (ndp_axis){1, 0, 0};
     return (ndp_axis){(axis.extent - 1) / length + 1, axis.to_step * length,
@@ -169,10 +178,7 @@ void ndp_tiling_init(ndp_tiling *tiling, const ndp_plan *plan, int threads) {
     if (square && ndp_choose_strips(tiling, plan)) {
         tiling->kind = NDP_STRIPS;
     } else if (square && narrows_first(tiling, plan)) {
-        tiling->kind = NDP_NARROWED;
-        tiling->gather = false;
-        tiling->scatter = true;
-        choose_tile(tiling, plan, transposed, square, threads);
+        init_narrowed(tiling, plan);
     } else {
         choose_buffers(tiling, plan, square);
         choose_tile(tiling, plan, transposed, square, threads);
