@@ -215,6 +215,25 @@ def test_a_table_is_a_matrix_of_its_columns(kind):
 
 
 @pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.parametrize("target", ["numpy", "torch", "ndport"])
+def test_a_joined_table_is_the_callers_own_and_is_not_copied_again(kind, target):
+    table = TABLES[kind]({"a": [1, 2], "b": [0.5, 1.5]})
+    with nd.profile() as profile:
+        matrix = nd.convert(table, target)
+    assert profile.copies[-1].reason == "its columns are apart in memory"
+    snapshot = nd.convert(matrix[:], "arrow")
+    nd.copyto(matrix, 0)
+    assert snapshot.to_numpy().tolist() == nd.asarray(table).tolist() == [[1, 0.5], [2, 1.5]]
+
+
+def test_a_joined_table_that_can_be_written_is_not_shared_with_jax():
+    matrix = nd.asarray(pa.table({"a": np.float32([1, 2]), "b": np.float32([3, 4])}))
+    snapshot = nd.convert(matrix, "jax")
+    nd.copyto(matrix, 0)
+    assert snapshot.tolist() == [[1, 3], [2, 4]]
+
+
+@pytest.mark.parametrize("kind", TABLES)
 def test_a_long_table_is_joined_exactly_or_refused(kind):
     columns = {"a": np.arange(6000), "b": np.full(6000, 1e300)}
     assert nd.asarray(TABLES[kind](columns)).tolist() == [[i, 1e300] for i in range(6000)]

@@ -8,6 +8,7 @@ cdef extern from "binding/exchange/satisfy.h":
         PyObject *stream
         bint unresolved
     void (*ndpy_copy_observer)(const ndp_array *copy, const char *reason) noexcept
+    void ndpy_report_copy(const ndp_array *copy, const char *reason)
 
     void ndpy_add_framework(ndpy_framework *framework)
     ndpy_reader *ndpy_reader_of(PyTypeObject *type) except NULL

@@ -284,8 +284,7 @@ static __attribute__((noinline)) int copy_or_refuse(ndp_loan *loan, const ndpy_n
     }
     if (!done && copy_with_engine(loan, needs) < 0) return -1;
     loan->array.flags |= NDP_F_COPIED;
-    void (*observer)(const ndp_array *, const char *) = ndpy_copy_observer;
-    if (observer) observer(&loan->array, why);
+    ndpy_report_copy(&loan->array, why);
     return 0;
 }
 

@@ -40,6 +40,11 @@ static inline int ndpy_note_sharing(const ndp_loan *loan, const ndpy_source *sou
    no exception set. */
 extern void (*_Atomic ndpy_copy_observer)(const ndp_array *copy, const char *reason);
 
+static inline void ndpy_report_copy(const ndp_array *copy, const char *reason) {
+    void (*observer)(const ndp_array *, const char *) = ndpy_copy_observer;
+    if (observer) observer(copy, reason);
+}
+
 /* Takes the caller's word, if it was given, that read-only memory may be written. */
 static inline void ndpy_assume_writable(ndp_array *array, const ndpy_needs *needs) {
     if (NDP_LIKELY(!needs->assume_writable)) return;

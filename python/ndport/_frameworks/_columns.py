@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndport._core import CopyRequiredError, DType, convert
+from ndport._core import DType, _Computed, asarray, convert
 
 Columns = Iterable[tuple[Any, Any]]
 
@@ -17,22 +17,6 @@ Columns = Iterable[tuple[Any, Any]]
 _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 #: OpenBLAS wakes its threads for a longer dot product, which takes milliseconds on a busy machine.
 _MOST_FOR_BLAS = 10_000
-
-
-def _copy_required(reason: str) -> CopyRequiredError:
-    return CopyRequiredError(f"copy=False, but a copy is needed: {reason}; copy=None allows it")
-
-
-class Computed:
-    """Values that are not in memory as one array. They are computed only if a copy is allowed."""
-
-    def __init__(self, compute: Callable[[], Any], reason: str) -> None:
-        self._compute, self._reason = compute, reason
-
-    def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
-        if copy is False:
-            raise _copy_required(self._reason)
-        return convert(self._compute(), "numpy")
 
 
 def one_length(lengths: Any) -> int:
@@ -135,13 +119,8 @@ def numbers_in(dtypes: tuple[Any, ...]) -> Numbers | None:
     return Numbers(common, np.array(wide) if wide and common.kind == "f" else None)
 
 
-class Joined:
-    """A table, of which `join(table)` makes a matrix."""
-
-    def __init__(self, join: Callable[[Any], Any], table: Any) -> None:
-        self._join, self._table = join, table
-
-    def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
-        if copy is False:
-            raise _copy_required("its columns are apart in memory")
-        return convert(self._join(self._table), "numpy", order="C")
+def joined(join: Callable[[Any], Any], table: Any) -> _Computed:
+    """A table, of which `join(table)` makes a new matrix."""
+    return _Computed(
+        lambda: asarray(join(table), order="C"), "its columns are apart in memory", True
+    )

@@ -4,14 +4,14 @@ from typing import Any
 
 from dask.base import DaskMethodsMixin
 
-from ndport._frameworks._columns import Computed
+from ndport._core import _Computed
 from ndport._frameworks._registry import register_framework
 
 
 def _export(x: Any) -> Any:
     if not hasattr(type(x), "__array__"):
         return x
-    return Computed(x.compute, "dask must compute it")
+    return _Computed(x.compute, "dask must compute it")
 
 
 # The base of its arrays and its dataframes, which need not be imported for this.

@@ -5,16 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ndport._core import _framework_of, asarray
-from ndport._frameworks._columns import (
-    Columns,
-    Computed,
-    Joined,
-    Tables,
-    numbers_in,
-    one_length,
-    stack,
-)
+from ndport._core import _Computed, _framework_of, asarray
+from ndport._frameworks._columns import Columns, Tables, joined, numbers_in, one_length, stack
 from ndport._frameworks._registry import REGISTERED, register_framework
 
 
@@ -87,13 +79,13 @@ def _join(x: Any) -> Any:
 def _export(x: Any) -> Any:
     if not isinstance(x, pd.DataFrame):
         if x.dtype == np.dtype(object):
-            return Computed(lambda: _matrix(x), "it holds lists")
+            return _Computed(lambda: _matrix(x), "it holds lists")
         in_arrow = isinstance(x.dtype, pd.ArrowDtype)
         return getattr(x, "array", x).__arrow_array__() if in_arrow else x
     dtypes, in_one_block = _layout(x)
     only = dtypes[0] if len(dtypes) and (in_one_block or len(set(dtypes)) == 1) else None
     if not isinstance(only, np.dtype) or only.kind == "O":
-        return Joined(_join, x)
+        return joined(_join, x)
     # __array__ gives the same view, but takes ten times as long.
     return view if in_one_block and not (view := x.to_numpy()).flags.writeable else x
 

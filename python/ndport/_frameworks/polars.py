@@ -5,16 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ndport._core import convert
-from ndport._frameworks._columns import (
-    Columns,
-    Computed,
-    Joined,
-    Tables,
-    numbers_in,
-    one_length,
-    stack,
-)
+from ndport._core import _Computed, convert
+from ndport._frameworks._columns import Columns, Tables, joined, numbers_in, one_length, stack
 from ndport._frameworks._registry import INTEGERS, REGISTERED, register_framework
 
 _NUMBERS = {
@@ -73,11 +65,11 @@ def _join(x: Any, kinds: list[type]) -> Any:
 
 def _export(x: Any) -> Any:
     if not isinstance(x, pl.DataFrame):
-        return Computed(lambda: _matrix(x), "it holds lists") if x.dtype == pl.List else x
+        return _Computed(lambda: _matrix(x), "it holds lists") if x.dtype == pl.List else x
     kinds = list(map(type, x.dtypes))
     if kinds and kinds[0] in _NUMBERS and len(set(kinds)) == 1 and not _has_nulls(x):
         return x
-    return Joined(lambda x: _join(x, kinds), x)
+    return joined(lambda x: _join(x, kinds), x)
 
 
 register_framework(

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ndport._core import NDArray, TensorAxes, asarray, convert
+from ndport._core import NDArray, TensorAxes, _Computed, asarray, convert
 from ndport._frameworks._columns import (
     Columns,
-    Computed,
-    Joined,
     Numbers,
     Tables,
+    joined,
     numbers_in,
     one_length,
     stack,
@@ -103,14 +102,14 @@ def _join(x: Any) -> Any:
 
 def _export(x: Any) -> Any:
     if isinstance(x, _TABLES):
-        return Joined(_join, x)
+        return joined(_join, x)
     if isinstance(x, pa.ChunkedArray):
         if x.num_chunks != 1:
-            return Computed(x.combine_chunks, "it is in several chunks")
+            return _Computed(x.combine_chunks, "it is in several chunks")
         x = x.chunk(0)
     values, shape = _elements(x)
     if pa.types.is_boolean(values.type):
-        return Computed(
+        return _Computed(
             lambda: values.to_numpy(zero_copy_only=False).reshape(shape),
             "Arrow packs booleans into bits",
         )

@@ -10,6 +10,19 @@ cdef enum:
     DEEPEST_STAND_IN = 16  # no Python frame is open between two, so Python's limit is never met
 
 
+@cython.final
+cdef class _Computed:
+    """Values that are not in memory as one array, for `reason`. `compute()` gives an array of
+    them, and is called only if a copy is allowed. If that `is_new`, nothing else has its memory."""
+
+    cdef object compute
+    cdef bytes reason
+    cdef bint is_new
+
+    def __init__(self, compute, str reason not None, bint is_new=False):
+        self.compute, self.reason, self.is_new = compute, reason.encode(), is_new
+
+
 cdef inline bint must_share(unsigned mode) noexcept:
     return mode & NDPY_NO_COPY or not mode & NDPY_VALUES
 
@@ -21,9 +34,14 @@ cdef int read_stand_in(x, stand_in, ndp_loan *loan, unsigned mode) except -1:
         raise RecursionError(
             f"this {type_name(x)} gave another object to read in its place, and so on "
             f"{DEEPEST_STAND_IN} times; an export must lead to an array")
+    cdef _Computed computed = stand_in if type(stand_in) is _Computed else None
     ndpy_stand_in_depth += 1
     try:
-        if stand_in is None:
+        if computed is not None:
+            if must_share(mode):
+                ndpy_refuse_copy(computed.reason)
+            stand_in = computed.compute()
+        elif stand_in is None:
             stand_in = shared_by_array_method(x) if must_share(mode) else call_array_method(x, {})
         array = asarray(stand_in, copy=False if must_share(mode) else None)
     except CopyRequiredError as error:
@@ -37,6 +55,9 @@ cdef int read_stand_in(x, stand_in, ndp_loan *loan, unsigned mode) except -1:
     ndpy_snapshot(array, loan)
     if not loan.owner.release and loan.array.storage:
         ndp_loan_pin(loan)
+    if computed is not None:
+        loan.array.flags |= NDP_F_COPIED if computed.is_new else 0
+        ndpy_report_copy(&loan.array, computed.reason)
     return NDPY_READ
 
 

@@ -56,6 +56,8 @@ cdef int read_registered(x, ndp_loan *loan, unsigned mode, PyObject *stream,
         raise TypeError(f"the export of {library.title} returned None, expected an array")
     if held is not x and framework_of(held) != reader.framework:
         outcome = read_stand_in(x, held, loan, mode)
+        if loan.array.flags & NDP_F_COPIED:
+            return outcome  # it is not the library's memory, so it may be written
     else:
         if not has_table:
             outcome = read_protocols(held, loan, mode, stream, reader)
