@@ -64,7 +64,7 @@ def backward_text(call: BoundOperator, results: Sequence[Any]) -> str:
         return function.run(given, args, slots.unflatten(results, outputs))
 
     try:
-        with torch.no_grad(), private.no_new_symbols():
+        with torch.no_grad(), private.symbols_set_aside():
             outputs = slots.tensors(results)
             graph = make_fx(run)(list(map(torch.empty_like, outputs)), call.args, outputs)
     except Exception as error:

@@ -1,7 +1,8 @@
 """The private names of torch's that a custom op needs. shared_memory.py has its own."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -45,9 +46,16 @@ def is_compiling() -> bool:
     return is_tracing() and not torch.compiler.is_exporting()
 
 
-def no_new_symbols() -> Any:
-    """Dynamo expects to find each data-dependent size that a node makes among its results."""
-    return _Context.get().fake_mode.shape_env.ignore_fresh_unbacked_symbols()
+@contextlib.contextmanager
+def symbols_set_aside() -> Iterator[None]:
+    """Dynamo expects to find each data-dependent size that a node makes among its results. So a
+    trace inside the node must neither claim the node's sizes nor add its own."""
+    pending = _Context.get().fake_mode.shape_env.pending_fresh_unbacked_symbols
+    before, pending[:] = list(pending), []
+    try:
+        yield
+    finally:
+        pending[:] = before
 
 
 @functools.cache
