@@ -19,6 +19,7 @@ import numpy as np
 
 from ndport._core import (
     DType,
+    Handle,
     _convert_tree,
     _framework_of,
     _set_tree_hooks,
@@ -106,7 +107,7 @@ def _refuse_hidden_arrays(node: Any, parts: Iterable[Any], searched: dict[int, A
     while pending:
         x = pending.pop()
         cls = type(x)
-        if cls in (str, int, float) or id(x) in searched or issubclass(cls, _CODE):
+        if cls in (str, int, float) or id(x) in searched or issubclass(cls, (*_CODE, Handle)):
             continue
         searched[id(x)] = x
         if _is_array(x) and not _is_table(x) and _is_text_or_objects(x):

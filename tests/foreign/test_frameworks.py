@@ -50,7 +50,6 @@ def check_everywhere(function, reference, shapes, backend):
 def check_scale(op, backend):
     gc.collect()
     op.register_backward(lambda grads, args, results: (op(grads[0], args[1]),))
-    op.register_torch()
     check_everywhere(lambda x: op(x, 3.0), lambda x: x * 3, [(37,)], backend)
 
 
@@ -112,7 +111,6 @@ def test_openblas(define, backend):
         grad, (a, b) = grads[0], args
         return matmul(grad, b.T), matmul(a.T, grad)
 
-    matmul.register_torch()
     check_everywhere(matmul, lambda a, b: a @ b, [(3, 5), (5, 7)], backend)
 
 

@@ -50,8 +50,6 @@ def scatter(grads, args, results):
 @pytest.fixture(scope="module")
 def ops(native):
     native.positive.register_backward(scatter)
-    for op in (native.positive, native.total, native.scale):
-        op.register_torch()
     return native
 
 
@@ -77,7 +75,6 @@ def test_it_exports(ops, strict):
 def test_a_plain_underscore_is_unbacked_too(define):
     kept = np.arange(6).reshape(3, 2)
     op = define("(Tensor{[n]} x) -> Tensor{int64 [2, _]}", lambda x: kept[: int(x.sum())].T)
-    op.register_torch()
     run = compiled(lambda x: op(x).add_(1).view(-1))
     assert [run(torch.tensor([k])).tolist() for k in (2, 0)] == [[1, 3, 2, 4], []]
     assert kept[0].tolist() == [0, 1]
@@ -106,6 +103,15 @@ def test_the_padded_form_compiles_in_torch(ops):
     assert run(torch.tensor(X)).tolist() == [3, 4, 1, 1]
 
 
+def test_jax_differentiates_a_chosen_size_outside_jit(ops):
+    slope = jax.grad(lambda x: (ops.positive(x)[0] ** 2).sum())
+    for values in (X, -X, 0 * X):
+        assert slope(jnp.asarray(values)).tolist() == (2 * values.clip(0)).tolist()
+    for traced in (jax.jit(slope), lambda x: jax.jit(lambda: slope(x))(), jax.vmap(slope)):
+        with raises(NotImplementedError, "call positive.padded"):
+            traced(jnp.asarray(X))
+
+
 def test_a_backward_never_sees_padding(ops, define):
     x = torch.tensor(X + 1, requires_grad=True)
     ops.positive.padded(x)[0].sum().backward()
@@ -129,7 +135,6 @@ def test_formulas_take_symbolic_sizes(define):
             (min(len(x) - 1, x.shape[1]), max(x.shape[1], size[0]), *size), x.dtype
         ),
     )
-    op.register_torch()
     backend = CompileCounterWithBackend("aot_eager")
     in_torch = compiled(lambda x: op(x, [3, 2]).sum((2, 3)), backend, dynamic=True)
     shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("a + 1, b"), jnp.float32)
@@ -154,7 +159,6 @@ def pieces(define):
         ),
     )
     op.register_backward(backward)
-    op.register_torch()
     return op
 
 
@@ -174,14 +178,12 @@ def test_a_meta_kernel_describes_lists_and_optional_results(pieces, more):
 
 def test_a_list_of_a_fixed_length_needs_no_meta_kernel(define):
     op = define("(Tensor{T [2 * n]} x) -> Tensor{T [n]}[2]", lambda x: np.split(x, 2))
-    op.register_torch()
     for run, x in [(compiled(lambda x: op(x)), torch.tensor(X)), (jax.jit(op), jnp.asarray(X))]:
         assert [y.tolist() for y in run(x)] == [[0, 2], [-1, 3]]
 
 
 def test_a_meta_kernel_that_is_wrong_is_found_out(define):
     op = define("(Tensor{T [n]} x) -> Tensor{T [_]}", lambda x: x[:3], lambda x: x[:2])
-    op.register_torch()
     for run, x in [(compiled(lambda x: op(x)), torch.tensor(X)), (jax.jit(op), jnp.asarray(X))]:
         with pytest.raises(Exception, match="but its Meta kernel gave"):
             run(x).tolist()
@@ -253,6 +255,17 @@ def test_torch_compiles_once_for_every_handle(ops, alive):
         run(ops.make_other(1), x)
     del losses
     assert alive() == 0
+
+
+def test_a_handle_is_made_outside_compiled_code(ops):
+    with raises(torch._dynamo.exc.Unsupported, "pass the handle in"):
+        compiled(lambda x: ops.scale(ops.make(2), x))(torch.ones(2))
+
+
+def test_a_tree_passes_a_handle_through(ops):
+    plan = ops.make(2)
+    compiled(lambda x: ops.scale(plan, x))(torch.ones(2))
+    assert nd.convert_tree({"plan": plan, "x": X}, "jax")["plan"] is plan
 
 
 def test_a_handle_is_an_argument_or_a_constant_under_jit(ops, alive):
@@ -342,8 +355,6 @@ def test_exporting_a_handle_is_refused_by_name(ops):
 @pytest.fixture(scope="module")
 def example():
     found = runpy.run_path(str(ROOT / "docs/examples/signals/signals.py"))
-    found["nms"].register_torch()
-    found["fft"].register_torch()
     return found["ops"]
 
 

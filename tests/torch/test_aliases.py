@@ -212,7 +212,6 @@ def test_overlaps_are_found_with_symbolic_sizes_and_fix_none(both_):
         both_(y[:3], y[-3:])
         return y
 
-    both_.register_torch()
     torch.compiler.reset()
     backend = CompileCounterWithBackend("aot_eager")
     columns, ends = (

@@ -78,7 +78,6 @@ def test_a_new_policy_replaces_the_old(times, way):
 
 def test_autocast_may_be_entered_inside_a_compiled_function(seen):
     seen.scale.register_autocast("float32")
-    seen.scale.register_torch()
 
     @torch.compile(backend="aot_eager", fullgraph=True)
     def f(x):

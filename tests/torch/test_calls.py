@@ -187,7 +187,6 @@ def test_no_python_of_ours_runs(scale, backend, by_name):
 
 def test_no_python_of_ours_runs_in_a_graph_that_writes(scale, monkeypatch):
     monkeypatch.setattr("ndport._frameworks.torch.compile.shared_memory._sharing_was_traced", False)
-    scale.register_torch()
     torch.compiler.reset()
     f = torch.compile(lambda total, x: total.add_(scale(x)), backend="aot_eager", fullgraph=True)
     assert our_frames(lambda: f(torch.ones(2), torch.ones(2))) == []

@@ -71,7 +71,6 @@ def test_a_size_may_come_from_arithmetic_on_an_argument(define):
         "pad.end(Tensor{T [n]} x, int by) -> Tensor{T [(n + by) // 2]}",
         lambda x, by: np.pad(x, (0, by))[1::2],
     )
-    pad.register_torch()
     space = getattr(nd.ops, pad.name.partition("::")[0])
     backend = CompileCounterWithBackend("aot_eager")
     f = compiled(lambda x: space.pad.end(x, by=x.shape[0] + 4) + 1, backend, dynamic=True)
@@ -108,7 +107,6 @@ def test_a_backward_registers_the_operators_that_it_calls(define, seen):
         lambda x: 2 * x,
         lambda grads, args, results: seen.scale(*grads),
     )
-    op.register_torch()
     assert_same_with_gradients(compiled(lambda x: op(x)), lambda x: 2 * x, leaf(3))
 
 
@@ -148,7 +146,6 @@ def test_written_lists_and_keywords(define):
         " -> Tensor{d []}",
         kernel,
     )
-    op.register_torch()
     tensors = [torch.zeros(1) for _ in range(3)]
     assert compiled(lambda *xs: op(xs[:2], None, out=xs[2]))(*tensors).dtype == torch.int8
     assert torch.cat(tensors).tolist() == [3, 3, 3]
@@ -156,7 +153,6 @@ def test_written_lists_and_keywords(define):
 
 def test_every_type_of_argument_reaches_the_kernel(every_type):
     op, args, received = every_type
-    op.register_torch()
     x = torch.arange(3.0)
     assert_close(compiled(lambda x: op(x, *args, flag=True))(x), op(x, *args, flag=True))
     assert received[0] == received[1]
@@ -165,7 +161,6 @@ def test_every_type_of_argument_reaches_the_kernel(every_type):
 def test_an_operator_without_results_still_runs(define):
     sums = []
     note = define("note(Tensor x) -> ()", lambda x: sums.append(x.sum()))
-    note.register_torch()
     compiled(lambda x: (note(x + 1), x * 2)[1])(torch.ones(2))
     assert sums == [4]
 

@@ -143,7 +143,6 @@ def test_a_call_with_numpy_values_is_as_it_is_eagerly(product):
     def f(x, array, k):
         return product(x, x, k=k), product(y=x, x=array)
 
-    product.register_torch()
     x = torch.ones(1, dtype=torch.float64)
     scaled, in_numpy = torch.compile(f, backend="aot_eager")(x, np.ones(1), np.float64(3))
     assert (scaled.tolist(), type(in_numpy)) == ([3], np.ndarray)

@@ -157,7 +157,6 @@ def test_every_kind_of_write_is_seen(backend, multiply_, write):
         write(x, multiply_)
         return array + 1
 
-    multiply_.register_torch()
     x = torch.ones(2)
     assert torch.compile(f, backend=backend)(x, nd.convert(x, "numpy")).tolist() == [3, 3]
 

@@ -66,7 +66,6 @@ def test_a_fused_gate_with_symbolic_sizes(define):
         "gate(Tensor{T [n, (d + 1) // 2]} unused, Tensor{T [n, 2 * d] rows} x) -> Tensor{T [n, d]}",
         lambda unused, x: np.multiply(*np.split(x, 2, -1)),
     )
-    gate.register_torch()
 
     def model(x):
         return gate(x[:, : x.shape[1] // 4], x)

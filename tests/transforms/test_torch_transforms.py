@@ -187,7 +187,6 @@ def each_with_one_quick_kind(transforms):
 
 @pytest.mark.parametrize(("transform", "name"), each_with_one_quick_kind(SINGLE))
 def test_each_transform_compiled(transform, name):
-    kind(name).op.register_torch()
     compare(SINGLE[transform], name, wrap=compiled)
 
 
@@ -213,21 +212,18 @@ COMPILED_PAIRS = [
 @pytest.mark.extended
 @pytest.mark.parametrize(("outer", "inner", "name"), COMPILED_PAIRS)
 def test_each_pair_of_transforms_compiled(outer, inner, name):
-    kind(name).op.register_torch()
     compare_pair(outer, inner, name, wrap=compiled)
 
 
 @pytest.mark.extended
 @pytest.mark.parametrize("name", ["named", "written", "nested"])
 def test_inductor(name):
-    kind(name).op.register_torch()
     for transform in (TRANSFORMS["vmap of the last axis"], per_sample, TRANSFORMS["jvp"]):
         compare(transform, name, wrap=lambda f: compiled(f, "inductor"))
 
 
 @pytest.mark.parametrize("name", table.kinds_with_quick("named"))
 def test_one_compiled_vmap_serves_every_size_and_has_gradients(name):
-    kind(name).op.register_torch()
     ours, theirs = (torch.vmap(f, (0, None)) for f in (kind(name).ours, kind(name).theirs))
     ours = compiled(lambda x, w, f=ours: f(x, w), dynamic=True)
     for size in (5, 6):
@@ -244,7 +240,6 @@ def test_one_compiled_vmap_serves_every_size_and_has_gradients(name):
 
 @pytest.mark.parametrize("name", ["named", "dependent"])
 def test_export_of_a_vmap(name):
-    kind(name).op.register_torch()
 
     class Mapped(torch.nn.Module):
         def forward(self, x, w):
@@ -259,7 +254,6 @@ def test_export_of_a_vmap(name):
 
 @pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
 def test_linearize():
-    kind("nested").op.register_torch()
     compare(lambda f: lambda x, w: func.linearize(f, x, w)[1](x.cos(), w.cos()), "nested")
 
 
@@ -569,7 +563,6 @@ def test_a_rule_that_reads_the_results_is_differentiated_through_them():
 
 def test_export_refuses_dual_tensors():
     op = kind("nested").op
-    op.register_torch()
 
     class Calling(torch.nn.Module):
         def __init__(self, transform):

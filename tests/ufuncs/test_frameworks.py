@@ -24,7 +24,6 @@ def multiply(in_python):
     )
     op.register_backward(lambda grads, args, _: (op(grads[0], args[1]), op(grads[0], args[0])))
     op.register_jvp(lambda t, args, _: op(t[0], args[1]) + op(args[0], t[1]))
-    op.register_torch()
     return op
 
 
@@ -126,7 +125,6 @@ def test_out_while_torch_profiles_and_casts(multiply):
 
 def test_column_major_in_torch(native):
     x = RNG.random((2, 2, 3))
-    native.number.register_torch()
     ours = torch.compile(lambda x: native.number(x + 0) + 1, fullgraph=True)(torch.tensor(x))
     assert_array_equal(ours, numbered(x) + 1)
     assert_array_equal(native.number(torch.tensor(x)), numbered(x))

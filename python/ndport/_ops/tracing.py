@@ -51,6 +51,11 @@ def require_described(op: Operator, tracer: str, takes_unknowns: bool = False) -
     if not takes_unknowns:
         refuse_chosen_sizes(op, tracer)
     for index, result in enumerate(schema_of(op).results):
+        if result.holds_handles:
+            raise NotImplementedError(
+                f"{op.name}: {tracer} cannot trace the making of a handle; call the operator "
+                "outside the traced function, and pass the handle in"
+            )
         known = uses_meta_kernel(op) or _is_spelled_out(result, takes_unknowns)
         if result.alias_of is None and not (known and result.holds_tensors):
             raise NotImplementedError(

@@ -20,6 +20,7 @@ from ndport._frameworks.jax.primitive import bind
 from ndport._frameworks.jax.program import Program, with_type
 from ndport._ops.keys import key_set
 from ndport._ops.nested import as_returned, items_of, map_items
+from ndport._ops.padding import without_padding
 from ndport._ops.state import schema_of, slots_of, state_of
 from ndport._ops.tracing import check_traced_arguments, require_described
 
@@ -113,11 +114,24 @@ def _forget_traces(op: Operator) -> None:
     jax.jit(op).clear_cache()
 
 
+def _with_chosen_sizes(op: Operator, args: list[Any]) -> Any:
+    """The results, or None if their sizes cannot be known. Outside jit and vmap, a tracer that is
+    being differentiated has values."""
+    tracers = [x for x in slots_of(op)[0].tensors(args) if isinstance(x, jax.core.Tracer)]
+    if any(isinstance(jax.lax.stop_gradient(x), jax.core.Tracer) for x in tracers):
+        return None
+    results = trace(op.padded, args)
+    cut = without_padding(op, args, results)
+    return cut and cut(results)
+
+
 def trace(op: Operator, args: list[Any]) -> Any:
     args, repeats = adapted(op, args)
     _refuse_lost_writes(op, args)
     slots = slots_of(op)[0]
     args = slots.unflatten(args, [as_jit_takes(unwrapped(x)) for x in slots.tensors(args)])
+    if op._padded and (exact := _with_chosen_sizes(op, args)):
+        return as_returned(exact)
     _check(op, args)
     # Another framework's array becomes a constant of the program, so it must not change later.
     operands = [
