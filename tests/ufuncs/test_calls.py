@@ -156,6 +156,9 @@ def test_small_and_large_calls_on_numpys_arrays_agree(native, size):
     for b in (
         a[::-1],
         a.astype("f4"),
+        swapped,
+        swapped[::-1].astype(">i2"),
+        np.rec.fromarrays([a.astype("i1"), a + 1])["f1"],
         3,
         2**40,
         0.1,
@@ -166,11 +169,7 @@ def test_small_and_large_calls_on_numpys_arrays_agree(native, size):
     ):
         for x, y in [(a, b), (b, a.T.copy().T)]:
             assert_array_equal(native.subtract(x, y), np.subtract(x, y, dtype=float), strict=True)
-    for b, message in [
-        (swapped, "byte order"),
-        (unaligned, "aligned"),
-        (a.astype("M8[s]"), "DLPack"),
-    ]:
+    for b, message in [(unaligned, "aligned"), (a.astype("M8[s]"), "DLPack")]:
         with raises(BufferError, message):
             native.subtract(a, b)
     assert native.subtract(a, a).flags.writeable

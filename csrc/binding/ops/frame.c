@@ -134,7 +134,9 @@ int ndpy_box_unusual(ndpy_frame *frame, ndpy_slot *slot, int outcome, const ndp_
         frame->differentiating = slot->framework;
     }
     const bool raw = outcome == NDPY_READ && (loan->array.flags & NDP_F_RAW);
-    if (frame->for_results && (raw || outcome == NDPY_UNRESOLVED)) {
+    /* A ufunc takes the other byte order, and the fields of packed records. */
+    if (frame->for_results ? raw || outcome == NDPY_UNRESOLVED
+                           : raw && frame->op->schema->adapts && !slot->written) {
         const ndpy_needs needs = {.target = &ndpy_own_framework};
         const ndpy_source source = {slot->object, "x",  NDPY_INTERFACES,
                                     NULL,         !raw, slot->framework};
