@@ -75,7 +75,7 @@ def cases() -> Iterator[Case]:
             "ours(a, b).block_until_ready()",
             {"jax-tvm-ffi": "theirs(a, b).block_until_ready()"},
             {**names, "ours": chain(ours), "theirs": chain(theirs)},
-            0.95,
+            0.97,
         )
 
     c_nop = ctypes.CDLL(str(build(C_NOP, "c"))).nop

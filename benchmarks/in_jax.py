@@ -119,4 +119,4 @@ def cases() -> Iterator[Case]:
         names = {"negate": kernels.negate, "x": x}
         yield Case(f"eager, {name}", "negate(x).block_until_ready()", peers, names, 0.85)
     for name, transform in {"eager vmap": mapped, "eager grad": gradients}.items():
-        yield row(name, transform(norm), {"jax.ffi handler": transform(handler)}, batch, 0.95)
+        yield row(name, transform(norm), {"jax.ffi handler": transform(handler)}, batch, 1)

@@ -29,6 +29,13 @@ def raises(kind, message):
     return pytest.raises(kind, match=re.escape(message))
 
 
+@pytest.fixture(autouse=True)
+def unbacked_sizes():
+    """From torch 2.10, fullgraph=True implies this."""
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.10"):
+        yield
+
+
 def compiled(f, backend="aot_eager", **options):
     torch.compiler.reset()
     return torch.compile(f, fullgraph=True, backend=backend, **options)
