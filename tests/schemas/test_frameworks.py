@@ -326,6 +326,22 @@ def test_python_may_exit_while_a_dropped_programs_handle_waits(run_python):
     """)
 
 
+def test_a_program_that_is_dropped_at_exit_does_not_start_jax_again(run_python):
+    run_python("""
+        import atexit, os
+
+        # It runs after JAX's own, which shuts the backends down and drops the programs.
+        atexit.register(lambda: os._exit(jax._src.xla_bridge.backends_are_initialized()))
+        import jax, ndport as nd
+        lib = nd.Library("leaving")
+        make = lib.define("make(int n) -> Handle<Plan>")
+        use = lib.define("use(Handle<Plan> plan, Tensor{T [n]} x) -> Tensor{T [n]}")
+        lib.impl("make", "CPU", lambda n: object())
+        lib.impl("use", "CPU", lambda plan, x: x)
+        jax.jit(use)(make(1), jax.numpy.ones(2)).block_until_ready()
+    """)
+
+
 def test_scratch_is_as_aligned_as_it_asks_in_every_call_of_a_program(define):
     addresses = []
     kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(lambda x, w, y: addresses.append(w))

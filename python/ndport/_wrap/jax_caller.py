@@ -20,7 +20,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from ndport._core import DType, convert, empty
 from ndport._frameworks.jax import internals
-from ndport._frameworks.jax.handles import outlive_running_programs
+from ndport._frameworks.jax.handles import current_clients, outlive_running_programs
 from ndport._wrap import turns
 from ndport._wrap.outline import Outline, unflatten
 from ndport._wrap.steps import (
@@ -168,7 +168,7 @@ def _lower(context: Any, *values: Any, call: _Call) -> Any:
             "would run it with another result; call it in a jax.shard_map over all the mesh's axes"
         )
     held = functools.partial(call)
-    weakref.finalize(held, outlive_running_programs, call).atexit = False
+    weakref.finalize(held, outlive_running_programs, call, current_clients()).atexit = False
     internals.keep_alive(context, held)
     return internals.lower(context, call, values)
 

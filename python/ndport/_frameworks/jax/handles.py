@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 import jax
+import jax.extend.backend
 
 from ndport._core import Handle, _ListedHandle
 
@@ -22,38 +23,44 @@ def _is_finished(x: Any) -> bool | None:
         return None
 
 
-def _unfinished() -> list[Any]:
-    return [x for x in jax.live_arrays() if _is_finished(x) is False]
+def current_clients() -> list[Any]:
+    """To be taken while a program is made. When it is dropped, JAX may have shut its backends
+    down, and jax.live_arrays() would start them again."""
+    return list(jax.extend.backend.backends().values())
 
 
-def _hold(_: object, pending: list[Any]) -> None:
+def _unfinished(clients: list[Any]) -> list[Any]:
+    return [x for client in clients for x in client.live_arrays() if _is_finished(x) is False]
+
+
+def _hold(_: object, clients: list[Any], pending: list[Any]) -> None:
     """It polls, as a thread that is in block_until_ready when Python exits aborts the process."""
     while pending:
         time.sleep(0.01)
         states = list(map(_is_finished, pending))
         if None in states:
-            pending = _unfinished()
+            pending = _unfinished(clients)
         else:
             pending = [x for x, finished in zip(pending, states, strict=True) if not finished]
 
 
-def outlive_running_programs(held: object) -> None:
+def outlive_running_programs(held: object, clients: list[Any]) -> None:
     """JAX drops what a program holds without waiting for its calls. This keeps `held` until every
     result that could come of one is ready."""
-    if pending := _unfinished():
+    if pending := _unfinished(clients):
         # This may run in the garbage collector, where threading's own locks are not safe.
-        _thread.start_new_thread(_hold, (held, pending))
+        _thread.start_new_thread(_hold, (held, clients, pending))
 
 
 class InProgram:
     """Keeps a handle for a compiled program, and for the calls that outlast it."""
 
     def __init__(self, handle: Handle) -> None:
-        self.handle, self.listed = handle, _ListedHandle(handle)
+        self.handle, self.listed, self.clients = handle, _ListedHandle(handle), current_clients()
 
     def __reduce__(self) -> Any:
         return self.handle.__reduce__()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
-            outlive_running_programs(self.listed)
+            outlive_running_programs(self.listed, self.clients)
