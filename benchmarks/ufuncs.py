@@ -162,16 +162,22 @@ def solves(threads: int) -> Iterator[Case]:
     gesv.argtypes = [integer, integer, doubles, integer, integer, doubles, integer, integer]
     gesv.restype = None
     with example["lib"] as library:
-        schema = example["solve"].schema.replace("solve", "same", 1).replace("float32 | ", "")
-        same = library.define(schema)
-        kernel = nd.c_kernel(gesv, arguments=example["arguments"], each="s", threads=True)
-        library.impl("same", "CPU", kernel)
+
+        def variant(name: str, function: Any, **options: bool) -> nd.Operator:
+            schema = example["solve"].schema.replace("solve", name, 1).replace("float32 | ", "")
+            op = library.define(schema)
+            kernel = nd.c_kernel(function, arguments=example["arguments"], each="s", **options)
+            library.impl(name, "CPU", kernel)
+            return op
+
+        same = variant("same", gesv)
+        threaded = variant("threaded", example["functions"]["float64"], threads=True)
         a, b = rng.random((10_000, 4, 4)) + 4 * np.eye(4), rng.random((10_000, 4))
         names = {"a": a, "b": b, "columns": b[..., None], "solve": np.linalg.solve}
         for label, op, count, context in [
             ("NumPy's LAPACK, one thread", same, 1, False),
             ("the system's LAPACK, one thread", example["solve"], 1, True),
-            ("the system's LAPACK, all threads against one", example["solve"], threads, True),
+            ("the system's LAPACK, all threads against one", threaded, threads, True),
         ]:
             np.testing.assert_allclose(
                 op(a, b), np.linalg.solve(a, b[..., None])[..., 0], atol=1e-12

@@ -34,7 +34,8 @@ arguments = [
     "max(1, n)",
     nd.STATUS,  # positive if the matrix is singular
 ]
-lib.impl("solve", "CPU", nd.c_kernel(functions, arguments=arguments, each="s", threads=True))
+# No threads=True: OpenBLAS takes a lock in each call, so threads would slow small solves down.
+lib.impl("solve", "CPU", nd.c_kernel(functions, arguments=arguments, each="s"))
 
 
 @solve.register_backward
