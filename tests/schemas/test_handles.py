@@ -109,7 +109,7 @@ def test_a_handle_keeps_its_destructor_alive_after_its_library_has_gone():
     held = weakref.ref(destroy)
     with nd.Library("short_lived") as library:
         op = library.define("make() -> Handle<Thing>")
-        library.impl("make", "CPU", nd.c_kernel(make, destroy=destroy))
+        library.impl("make", "CPU", nd.c_kernel(make, returns=0, destroy=destroy))
         handle = op()
     del library, op, destroy
     gc.collect()

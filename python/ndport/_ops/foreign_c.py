@@ -202,20 +202,24 @@ class CKernel(ForeignKernel):
         parameters = matcher.parameters(self._entries(schema, self._returns), function)
         problem = f"{schema.name}: the function returns {type_name(function.restype)},"
         unset = unset_results(schema, [parameter.source for parameter in parameters])
-        if self._returns is not None:
-            if self._returns not in unset or not schema.results[self._returns].declared:
+        # A handle is the return value whether or not returns= says so.
+        returns = self._returns
+        if returns in unset and schema.results[returns].holds_handles:
+            returns = None
+        if returns is not None:
+            if returns not in unset or not schema.results[returns].declared:
                 raise ValueError(
-                    f"{schema.name}: returns is {self._returns}, expected the index of a tensor "
+                    f"{schema.name}: returns is {returns}, expected the index of a tensor "
                     "result whose dtype and shape are declared, and that is not in arguments"
                 )
             if function.returned[0] not in (*RETURNED["bool"], FLOAT):
                 raise TypeError(f"{problem} but returns= needs a number")
-            result = source_of(self._returns, schema, variables)
+            result = source_of(returns, schema, variables)
             parameters += [
                 matcher.element(Role.RETURNED, result, function.returned, f"{problem} but")
             ]
-            unset.remove(self._returns)
-        is_used = self._returns_status or self._returns is not None or self._size is not None
+            unset.remove(returns)
+        is_used = self._returns_status or returns is not None or self._size is not None
         check_size(schema, self._size, function)
         check_unset(schema, unset, function, is_used, self._destroy is not None)
         if function.returned[0] in RETURNED["bool"] and not (is_used or unset):
