@@ -203,9 +203,13 @@ def test_a_graph_that_enters_a_dual_level_keeps_the_tangents(inner, backend):
         compare(lambda f: dual(wrap(f)), "nested", f, lambda f: compiled(f, backend))
 
 
-# torch cannot compile its own `x * 1`, which that kind has, in a jacfwd inside another transform.
+# In a jacfwd inside another transform, torch cannot compile its own `x * 1`, which one kind has.
+# Nor can it compile the other's `x * w` if only w is mapped.
 COMPILED_PAIRS = [
-    p for p in table.pairs(TRANSFORMS, 1)[::8] if p.values[1:] != ("jacfwd", "nested")
+    p
+    for p in table.pairs(TRANSFORMS, 1)[::8]
+    if p.values[1:] != ("jacfwd", "nested")
+    and p.values != ("vmap of the weight", "jacfwd", "saved")
 ]
 
 
