@@ -111,10 +111,12 @@ static void choose_tile(ndp_tiling *tiling, const ndp_plan *plan, bool transpose
     tiling->scratch_bytes = tiling->gather_bytes + whole_lines(rows * columns * scattered);
 }
 
-/* It is tall, as the cast reads each of its columns as one run. */
+/* A tile is tall, as the cast reads each of its columns as one run. All are about as tall, as each
+   thread gets the same number. */
 static void init_narrowed(ndp_tiling *tiling, const ndp_plan *plan) {
+    const int64_t rows = tiling->rows.extent, bands = (rows - 1) / NARROWED_ROWS + 1;
     tiling->kind = NDP_NARROWED;
-    tiling->tile_rows = ndp_min(tiling->rows.extent, NARROWED_ROWS);
+    tiling->tile_rows = ndp_min(rows, ((rows - 1) / bands | 15) + 1);
     tiling->tile_columns = ndp_min(tiling->columns.extent, 2 * NDP_LINE / plan->to.size);
     tiling->scratch_bytes = whole_lines(tiling->tile_rows * tiling->tile_columns * plan->to.size);
 }
