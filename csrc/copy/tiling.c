@@ -111,12 +111,13 @@ static void choose_tile(ndp_tiling *tiling, const ndp_plan *plan, bool transpose
     tiling->scratch_bytes = tiling->gather_bytes + whole_lines(rows * columns * scattered);
 }
 
-/* A tile is tall, as the cast reads each of its columns as one run. All are about as tall, as each
-   thread gets the same number. */
-static void init_narrowed(ndp_tiling *tiling, const ndp_plan *plan) {
-    const int64_t rows = tiling->rows.extent, bands = (rows - 1) / NARROWED_ROWS + 1;
+/* A tile is tall, as the cast reads each of its columns as one run. Each thread gets equal bands of
+   whole rows, so that two seldom write one cache line. */
+static void init_narrowed(ndp_tiling *tiling, const ndp_plan *plan, int threads) {
+    const int64_t rows = tiling->rows.extent;
+    const int64_t bands = ((rows - 1) / (NARROWED_ROWS * threads) + 1) * threads;
     tiling->kind = NDP_NARROWED;
-    tiling->tile_rows = ndp_min(rows, ((rows - 1) / bands | 15) + 1);
+    tiling->tile_rows = ndp_min(rows, ndp_max(2 * SHORT_ROW, ((rows - 1) / bands | 15) + 1));
     tiling->tile_columns = ndp_min(tiling->columns.extent, 2 * NDP_LINE / plan->to.size);
     tiling->scratch_bytes = whole_lines(tiling->tile_rows * tiling->tile_columns * plan->to.size);
 }
@@ -180,7 +181,7 @@ void ndp_tiling_init(ndp_tiling *tiling, const ndp_plan *plan, int threads) {
     if (square && ndp_choose_strips(tiling, plan)) {
         tiling->kind = NDP_STRIPS;
     } else if (square && narrows_first(tiling, plan)) {
-        init_narrowed(tiling, plan);
+        init_narrowed(tiling, plan, threads);
     } else {
         choose_buffers(tiling, plan, square);
         choose_tile(tiling, plan, transposed, square, threads);
