@@ -77,11 +77,13 @@ static ndp_pace choose_pace(const ndp_plan *plan) {
 }
 
 /* Each stage of a cast adds about half of a plain copy's time, as do short rows. Items that are not
-   adjacent add a whole one. */
+   adjacent add a whole one, unless vectors transpose them, which is quick but for bytes. */
 static int64_t estimate_effort(const ndp_plan *plan) {
     const ndp_axis *inner = &plan->axes[plan->ndim - 1];
     const bool apart = inner->from_step != plan->from.size || inner->to_step != plan->to.size;
-    const int halves = 2 + plan->cast.count + (plan->ndim > 1) + 2 * apart;
+    const bool quick = !plan->cast.count && plan->ndim == 2 && plan->from.size > 1 &&
+                       plan->axes[0].from_step == plan->from.size;
+    const int halves = 2 + plan->cast.count + (plan->ndim > 1) + 2 * (apart && !quick);
     int64_t effort;
     return __builtin_mul_overflow(plan->traffic / 2, halves, &effort) ? INT64_MAX : effort;
 }
